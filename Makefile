@@ -10,7 +10,7 @@ TOOLS := $(CURDIR)/target/tools
 BINARIES := $(TARGET_DIR)/$(PROFILE:dev=debug)
 PROGRAMS := gpuquota gpuquota-operator gpuquota-device-plugin
 # Always built together, so that their dependencies get one set of features and are compiled once.
-KUBERNETES_CRATES := $(addprefix -p ,$(PROGRAMS) $(addprefix gpuquota-,backend crds daemon placement quota scale size))
+KUBERNETES_CRATES := $(addprefix -p ,$(PROGRAMS) $(addprefix gpuquota-,backend crds daemon placement preemption quota scale size))
 export PATH := $(TOOLS)/bin:$(PATH)
 
 # What more than one of the files in make/ names. They have no other variable in common.

@@ -78,6 +78,8 @@ operator:
   tolerations: []
   # The most writes a second of usage to pod and quota status, across the cluster.
   statusWritesPerSecond: 50
+  # How long a gang, or a pod whose size is not known yet, may hold its quota with no node. At least 10s.
+  gangTimeout: 2m
   # The webhook's certificate is replaced halfway through this.
   certificateLifetime: 365d
   # High, since no GPU pod is created without the operator. Empty is none.
@@ -116,7 +118,7 @@ scheduler:
 
 compat:
   # The size that a whole GPU or a percentage stands for in namespaces labelled
-  # gpuquota.io/compat=enabled, such as 40000Mi. Empty is the size that all eligible GPUs agree on.
+  # gpuquota.io/compat=enabled, such as 40000Mi. Empty is the size of the GPU that the pod gets.
   gpuSize: ""
 
 monitoring:

@@ -5,8 +5,8 @@ use gpuquota_crds::{
         AGENT_UNREACHABLE, ENFORCED_CONDITION, LIMIT_ANNOTATION_PREFIX, MEMORY_CONDITION,
         QUOTA_GATE,
     },
-    pod_request::{is_finished, requests},
-    usage_message,
+    pod_request::{ContainerRequest, is_finished, requests},
+    record, usage_message,
 };
 use gpuquota_size::Bytes;
 use k8s_openapi::api::core::v1::{ContainerStatus, Event, Pod, PodCondition};
@@ -77,6 +77,11 @@ pub(crate) fn gates(pod: &Pod) -> impl Iterator<Item = &str> {
     gates.map(|gate| gate.name.as_str())
 }
 
+/// Behind our gate, or sent back to the queue from beyond it.
+pub(crate) fn is_queued(pod: &Pod) -> bool {
+    gates(pod).any(|gate| gate == QUOTA_GATE) || record::is_requeued(pod.annotations())
+}
+
 pub(crate) fn container_statuses(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
     let lists =
         pod.status.iter().flat_map(|all| [&all.init_container_statuses, &all.container_statuses]);
@@ -95,12 +100,14 @@ impl Usage {
     pub(crate) fn of(pod: &Pod) -> Vec<Self> {
         let shares = requests(pod)
             .filter_map(|declared| Some((&declared.container.name, declared.share(None).ok()??)));
-        shares.map(|(name, share)| Self::of_one(pod, name, share.gpus, share.total())).collect()
+        shares.map(|(name, share)| Self::of_one(pod, name, share)).collect()
     }
 
-    fn of_one(pod: &Pod, container: &str, gpus: u64, reserved: Bytes) -> Self {
+    fn of_one(pod: &Pod, container: &str, share: ContainerRequest) -> Self {
         let figures = message(pod, MEMORY_CONDITION);
         let size = |key| usage_message::value(figures, container, key)?.parse::<Bytes>().ok();
+        // A percentage has a size only once it has its GPUs.
+        let reserved = share.percent.and_then(|_| size("reserved")).unwrap_or(share.total());
         let count = |key| usage_message::value(figures, container, key)?.parse().ok();
         let limit = pod.annotations().get(&format!("{LIMIT_ANNOTATION_PREFIX}{container}"));
         let mut usage = Self {
@@ -110,7 +117,7 @@ impl Usage {
             node: node(pod).map(Into::into),
             status: Status::Pending,
             enforcement: reason(pod, ENFORCED_CONDITION).map(Into::into),
-            gpus,
+            gpus: share.gpus,
             reserved_bytes: reserved,
             limit_bytes: size("limit").or_else(|| limit?.parse().ok()).unwrap_or(reserved),
             used_bytes: size("used"),
@@ -132,7 +139,7 @@ impl Usage {
         let is_over = self.used_bytes > Some(granted.max(self.limit_bytes));
         match reason(pod, MEMORY_CONDITION) {
             _ if is_finished(pod) => Status::Finished,
-            _ if gates(pod).any(|gate| gate == QUOTA_GATE) => Status::Queued,
+            _ if is_queued(pod) => Status::Queued,
             _ if self.enforcement.as_deref() == Some(AGENT_UNREACHABLE) => Status::AgentUnreachable,
             _ if self.used_bytes.is_none() => Status::Pending,
             Some("WaitingForGpuMemory") if self.used_bytes == Some(Bytes::ZERO) => {

@@ -14,6 +14,12 @@ pub enum Cause {
     QuotaFull,
     /// Another pod is first in the quota's queue. The tag names it.
     BehindPod,
+    /// Its quota has room, but other members of the cohort use it.
+    CohortFull,
+    /// Its gang lacks members, or they disagree on its size.
+    GangIncomplete,
+    /// It goes no further until there are GPUs for it, and for the rest of its gang.
+    AwaitsGpus,
 
     NoGpusReported,
     AgentUnavailable,

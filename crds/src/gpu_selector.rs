@@ -53,6 +53,7 @@ pub fn read(pod: &Pod) -> Result<GpuSelector, SelectorError> {
         avoided_ids: list(pod, AVOID_GPU_IDS_ANNOTATION)?,
         exclusive,
         policy: policy.map_err(|fix| SelectorError { annotation: POLICY_ANNOTATION, fix })?,
+        ..GpuSelector::default()
     })
 }
 

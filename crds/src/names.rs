@@ -4,11 +4,15 @@
 pub const PREFIX: &str = "gpuquota.io/";
 
 pub const MEMORY_RESOURCE: &str = "gpuquota.io/memory";
+pub const PERCENT_RESOURCE: &str = "gpuquota.io/memory-percent";
 pub const GPU_RESOURCE: &str = "gpuquota.io/gpu";
 
 pub const QUOTA_GATE: &str = "gpuquota.io/quota";
 /// The webhook sets it on every GPU pod, so that they can be listed apart from the rest.
 pub const MANAGED_LABEL: &str = "gpuquota.io/managed";
+
+/// The webhook sets it on a gang's members, so that it can list them.
+pub const GANG_LABEL: &str = "gpuquota.io/gang-id";
 
 pub const SCHEDULER_NAME: &str = "gpuquota";
 
@@ -32,6 +36,8 @@ pub const GPU_IDS_ANNOTATION: &str = "gpuquota.io/gpu-ids";
 pub const AVOID_GPU_IDS_ANNOTATION: &str = "gpuquota.io/avoid-gpu-ids";
 pub const EXCLUSIVE_ANNOTATION: &str = gpuquota_quota::EXCLUSIVE_ANNOTATION;
 pub const POLICY_ANNOTATION: &str = "gpuquota.io/placement-policy";
+pub const GANG_ANNOTATION: &str = "gpuquota.io/gang";
+pub const GANG_SIZE_ANNOTATION: &str = "gpuquota.io/gang-size";
 
 pub const ADMITTED_CONDITION: &str = "gpuquota.io/Admitted";
 pub const MEMORY_CONDITION: &str = "gpuquota.io/Memory";

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
 use crate::{
-    names::LIMIT_ANNOTATION_PREFIX,
+    names::{LIMIT_ANNOTATION_PREFIX, PERCENT_RESOURCE},
     pod_request::{ContainerRequest, requests},
     record,
     size::{MAX_SIZE, MIN_SIZE},
@@ -54,6 +54,13 @@ fn read_one<'a>(
     let declared = requests(pod).find(|declared| declared.container.name == container);
     let reserved = declared.and_then(|declared| declared.share(default).ok().flatten());
     let reserved = reserved.ok_or("names no container that has GPU memory: check its spelling")?;
+    if requests(pod)
+        .any(|one| one.share(default).is_ok_and(|it| it.is_some_and(|it| it.percent.is_some())))
+    {
+        return Err(format!(
+            "a pod that asks for {PERCENT_RESOURCE} can have no other limit: remove it, or ask for a size"
+        ));
+    }
     let size = text.parse::<Bytes>().map_err(|error| error.to_string())?;
     if !(MIN_SIZE..=MAX_SIZE).contains(&size) {
         return Err(format!(

@@ -3,9 +3,10 @@
 pub use gpuquota_placement::ContainerRequest;
 use gpuquota_size::{Bytes, ParseSizeError};
 use k8s_openapi::api::core::v1::{Container, Pod};
+use serde_json::Value;
 
 use crate::{
-    names::{GPU_RESOURCE, MEMORY_RESOURCE, PREFIX},
+    names::{GPU_RESOURCE, MEMORY_RESOURCE, PERCENT_RESOURCE, PREFIX},
     size::{MAX_SIZE, MIN_SIZE},
 };
 
@@ -31,12 +32,16 @@ pub struct RequestError {
 enum Fault {
     #[error(transparent)]
     Unreadable(ParseSizeError),
-    #[error("no such resource: use {MEMORY_RESOURCE} or {GPU_RESOURCE}")]
+    #[error("no such resource: use {MEMORY_RESOURCE}, {PERCENT_RESOURCE} or {GPU_RESOURCE}")]
     UnknownResource,
     #[error("the request {request} differs from the limit {limit}: give only the limit")]
     RequestDiffers { request: String, limit: String },
     #[error("{0:?} is not a number of GPUs: write a whole number from 1 to {MAX_CONTAINER_GPUS}")]
     BadCount(String),
+    #[error("{0:?} is not a percentage: write a whole number from 1 to 100")]
+    BadPercent(String),
+    #[error("the container also asks for {MEMORY_RESOURCE}: keep one of the two")]
+    SizeAndPercent,
     #[error("{size} bytes is under the minimum of {MIN_SIZE} a GPU: did you mean {hint}?")]
     ForgottenUnit { size: u64, hint: String },
     #[error("{size} is under the minimum of {MIN_SIZE} a GPU: ask for at least {least}")]
@@ -67,10 +72,32 @@ pub fn requests(pod: &Pod) -> impl Iterator<Item = DeclaredRequest<'_>> {
     })
 }
 
-/// The sum over the containers that can be given memory, or `None` where there are none.
+/// What the containers that ask for a percentage ask for, summed over their GPUs.
+pub fn percent(shares: impl IntoIterator<Item = ContainerRequest>) -> u64 {
+    shares.into_iter().filter_map(|share| Some(u64::from(share.percent?) * share.gpus)).sum()
+}
+
+/// The sum over the containers that ask for a size, or `None` where none can be given memory.
 pub fn reservation(pod: &Pod) -> Option<Bytes> {
     let shares = requests(pod).filter_map(|declared| declared.share(None).ok().flatten());
     shares.map(ContainerRequest::total).reduce(Bytes::saturating_add)
+}
+
+/// Puts `share` into a container's `resources`, as both its limits and its requests.
+pub fn write(resources: &mut Value, share: ContainerRequest) {
+    let (name, amount) = amount(share);
+    for list in ["limits", "requests"] {
+        resources[list][name] = amount.as_str().into();
+        resources[list][GPU_RESOURCE] = share.gpus.to_string().into();
+    }
+}
+
+/// The resource that asks for `share`, and how much of it.
+pub fn amount(share: ContainerRequest) -> (&'static str, String) {
+    match share.percent {
+        Some(percent) => (PERCENT_RESOURCE, percent.to_string()),
+        None => (MEMORY_RESOURCE, share.total().to_string()),
+    }
 }
 
 /// Whether the pod has ended for good.
@@ -94,8 +121,9 @@ impl<'a> DeclaredRequest<'a> {
     pub fn share(&self, default: Option<Bytes>) -> Result<Option<ContainerRequest>, RequestError> {
         self.check_resource_names()?;
         let (memory, count) = (self.quantity(MEMORY_RESOURCE)?, self.quantity(GPU_RESOURCE)?);
+        let percent = self.quantity(PERCENT_RESOURCE)?;
         // Charts commonly write a count of 0 to mean no GPU.
-        if memory.is_none() && matches!(count, None | Some("0")) {
+        if memory.or(percent).is_none() && matches!(count, None | Some("0")) {
             return Ok(None);
         }
         let in_memory = |fault| self.error(MEMORY_RESOURCE, fault);
@@ -107,6 +135,14 @@ impl<'a> DeclaredRequest<'a> {
         let count = count.unwrap_or("1");
         let gpus = count.parse().ok().filter(|gpus| (1..=MAX_CONTAINER_GPUS).contains(gpus));
         let gpus = gpus.ok_or_else(|| self.error(GPU_RESOURCE, Fault::BadCount(count.into())))?;
+        if let Some(text) = percent {
+            let percent = match text.parse() {
+                _ if memory.is_some() => Err(Fault::SizeAndPercent),
+                Ok(percent @ 1..=100) => Ok(Some(ContainerRequest::relative(gpus, percent))),
+                _ => Err(Fault::BadPercent(text.into())),
+            };
+            return percent.map_err(|fault| self.error(PERCENT_RESOURCE, fault));
+        }
         let total = match memory {
             Some(text) => text.parse().map_err(Fault::Unreadable),
             None => default.ok_or(Fault::NoDefault),
@@ -130,7 +166,8 @@ impl<'a> DeclaredRequest<'a> {
     fn check_resource_names(&self) -> Result<(), RequestError> {
         let lists = self.container.resources.iter().flat_map(|all| [&all.limits, &all.requests]);
         let unknown = lists.flatten().flat_map(|list| list.keys()).find(|name| {
-            name.starts_with(PREFIX) && ![MEMORY_RESOURCE, GPU_RESOURCE].contains(&name.as_str())
+            name.starts_with(PREFIX)
+                && ![MEMORY_RESOURCE, PERCENT_RESOURCE, GPU_RESOURCE].contains(&name.as_str())
         });
         unknown.map_or(Ok(()), |name| Err(self.error(name, Fault::UnknownResource)))
     }
@@ -156,7 +193,7 @@ fn split(total: Bytes, gpus: u64) -> Result<ContainerRequest, Fault> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 
@@ -173,7 +210,7 @@ mod tests {
     fn memory_is_split_evenly_and_rounded_up() {
         for (memory, gpus, per_gpu) in [("8Gi", 1, 8192), ("16G", 1, 15259), ("1Gi", 3, 342)] {
             let share = share_of(json!({MEMORY_RESOURCE: memory, GPU_RESOURCE: gpus.to_string()}));
-            assert_eq!(share, Ok(Some(ContainerRequest { gpus, per_gpu: Bytes::mib(per_gpu) })));
+            assert_eq!(share, Ok(Some(ContainerRequest::sized(gpus, Bytes::mib(per_gpu)))));
         }
     }
 
@@ -195,6 +232,10 @@ mod tests {
             (json!({MEMORY_RESOURCE: "1Gi", GPU_RESOURCE: "0"}), "from 1 to 16"),
             (json!({MEMORY_RESOURCE: "1Gi", GPU_RESOURCE: "500m"}), "from 1 to 16"),
             (json!({GPU_RESOURCE: "1"}), "no GpuMemoryQuota gives this pod a default"),
+            (json!({PERCENT_RESOURCE: "0"}), "from 1 to 100"),
+            (json!({PERCENT_RESOURCE: "101"}), "from 1 to 100"),
+            (json!({PERCENT_RESOURCE: "500m"}), "from 1 to 100"),
+            (json!({PERCENT_RESOURCE: "50", MEMORY_RESOURCE: "1Gi"}), "keep one of the two"),
             (json!({"gpuquota.io/mem": "1Gi"}), "no such resource"),
         ] {
             let message = share_of(limits).unwrap_err().to_string();

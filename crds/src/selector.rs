@@ -1,4 +1,4 @@
-//! A label selector whose schema is bounded and checked, which `LabelSelector`'s is not.
+//! A label selector whose schema is bounded and checked, which that of Kubernetes' own is not.
 
 use std::collections::BTreeMap;
 
@@ -14,15 +14,15 @@ const VALUE: &str = "^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct PodSelector {
-    /// Labels that a pod must all have.
+pub struct LabelSelector {
+    /// Labels that it must all have.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 32, "x-kubernetes-validations" = [{
         "rule": format!("self.all(key, key.matches('{KEY}'))"),
         "message": format!("each key must be a label name: {KEY_FIX}"),
     }]))]
     pub match_labels: BTreeMap<String, LabelValue>,
-    /// Conditions that a pod's labels must all meet.
+    /// Conditions that its labels must all meet.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub match_expressions: Vec<Requirement>,
@@ -68,8 +68,8 @@ fn value_rules() -> Value {
     }])
 }
 
-impl From<&PodSelector> for Selector {
-    fn from(selector: &PodSelector) -> Self {
+impl From<&LabelSelector> for Selector {
+    fn from(selector: &LabelSelector) -> Self {
         let labels = selector.match_labels.iter().map(|(key, value)| LabelRule {
             key: key.clone(),
             values: Some(vec![value.0.clone()]),
@@ -104,7 +104,7 @@ mod tests {
             (rule("Exists", &[]), [true, true, false]),
             (rule("DoesNotExist", &[]), [false, false, true]),
         ] {
-            let selector = Selector::from(&PodSelector::deserialize(&written).unwrap());
+            let selector = Selector::from(&LabelSelector::deserialize(&written).unwrap());
             let selects = |labels| selector.matches(&BTreeMap::deserialize(labels).unwrap());
             assert_eq!(pods.each_ref().map(selects), selected, "{written}");
         }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 /// The least that a container may reserve on a GPU. Anything smaller is a forgotten unit.
-pub const MIN_SIZE: Bytes = Bytes::mib(64);
+pub const MIN_SIZE: Bytes = gpuquota_placement::MIN_SHARE;
 /// The most that anything may ask for. Kubernetes overflows on extended resources above 8Pi.
 pub const MAX_SIZE: Bytes = Bytes::gib(1 << 20);
 

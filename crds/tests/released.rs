@@ -61,8 +61,7 @@ fn pods_records_are_written_back_the_same() {
         for pod in &pods {
             let mut stored = pod.annotations().clone();
             stored.retain(|key, _| key.starts_with(record::RECORD_PREFIX));
-            let most = stored.get(record::MAX_LIMIT).map(|size| size.parse::<Bytes>().unwrap());
-            let changes = record::at_admission(&record::admitted_by(&stored), most).into_iter();
+            let changes = record::at_admission(&record::terms(&stored)).into_iter();
             let mut written: BTreeMap<String, _> =
                 changes.filter_map(|(key, value)| Some((key.into(), value?))).collect();
             let choice = record::choice(&stored);
@@ -84,11 +83,13 @@ fn pods_records_are_written_back_the_same() {
 
         let of = |name| pods.iter().find(|pod| pod.name_any() == name).unwrap().annotations();
         let borrower = of("borrower-nvidia");
-        assert_eq!(record::admitted_by(borrower), ["q"]);
+        assert_eq!(record::terms(borrower).quotas, ["q"]);
         assert_eq!(record::choice(borrower)["main"], [borrower["gpuquota.io/gpu-ids"].clone()]);
         assert_eq!([8, 9].map(|gib| record::allows(borrower, Bytes::gib(gib))), [true, false]);
         let queued = of("first-amd");
-        assert!(queued.contains_key(record::QUOTAS_SEEN) && record::admitted_by(queued).is_empty());
+        assert!(
+            queued.contains_key(record::QUOTAS_SEEN) && record::terms(queued).quotas.is_empty()
+        );
     }
 }
 

@@ -52,6 +52,10 @@ impl Collection {
         self.send(self.request.patch_subresource("status", name, params, &patch))
     }
 
+    pub fn create(&self, object: &Value) -> Answer {
+        self.send(self.request.create(&PostParams::default(), object.to_string().into()))
+    }
+
     pub fn create_subresource(&self, subresource: &str, name: &str, object: &Value) -> Answer {
         let body = object.to_string().into();
         self.send(self.request.create_subresource(subresource, name, &PostParams::default(), body))

@@ -30,6 +30,9 @@ pub(crate) struct Config {
     /// The most status writes a second, across the cluster
     #[arg(long, default_value = "50")]
     pub status_writes_per_second: NonZeroU32,
+    /// How long a gang, or a pod whose size is not known, may hold its quota with no node
+    #[arg(long, default_value = "2m", value_parser = gang_timeout)]
+    pub gang_timeout: Duration,
     #[command(flatten)]
     pub logging: gpuquota_daemon::logging::Logging,
     #[command(flatten)]
@@ -65,6 +68,12 @@ fn lifetime(text: &str) -> anyhow::Result<Duration> {
     let allowed = Duration::from_mins(1)..=Duration::from_hours(24 * 3650);
     anyhow::ensure!(allowed.contains(&lifetime), "must be between 1m and 3650d");
     Ok(lifetime)
+}
+
+fn gang_timeout(text: &str) -> anyhow::Result<Duration> {
+    let timeout = humantime::parse_duration(text)?;
+    anyhow::ensure!(timeout >= Duration::from_secs(10), "must be at least 10s");
+    Ok(timeout)
 }
 
 fn gpu_size(text: &str) -> anyhow::Result<Bytes> {

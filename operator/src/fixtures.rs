@@ -19,7 +19,7 @@ use crate::{
 pub(crate) const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
 pub(crate) fn quota(name: &str, spec: Value) -> QuotaObject {
-    let stored = json!({"metadata": {"name": name}, "spec": spec});
+    let stored = json!({"metadata": {"namespace": "team", "name": name}, "spec": spec});
     serde_json::from_value::<StoredQuota>(stored).unwrap().whole()
 }
 

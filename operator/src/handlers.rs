@@ -2,23 +2,25 @@
 
 use std::{rc::Rc, time::Duration};
 
-use gpuquota_crds::{GpuMemoryQuota, GpuNode, names::AGENT_LABEL};
+use gpuquota_crds::{ClusterGpuMemoryQuota, GpuMemoryQuota, GpuNode, names::AGENT_LABEL};
 use gpuquota_daemon::{
     api::Collection,
     watch::{Key, WatchHandler, watch_as},
 };
+use gpuquota_quota::Stage;
 use k8s_openapi::api::{
     coordination::v1::Lease,
     core::v1::{Namespace, Node, Pod},
+    policy::v1::PodDisruptionBudget,
 };
 use kube::runtime::watcher::Config;
 use serde::Deserialize;
 
 use crate::{
-    cache::{Advertised, NodeReport},
+    cache::{Advertised, NodeReport, Subject},
     pod::GpuPod,
     queue::Priority,
-    quota::StoredQuota,
+    quota::{QuotaObject, StoredQuota},
     subset::{GpuNodeFields, MetadataOnly, NodeFields, PodFields},
     term::Term,
 };
@@ -32,6 +34,9 @@ struct LeaseFields(MetadataOnly);
 #[derive(Deserialize)]
 pub(crate) struct NamespaceFields(MetadataOnly);
 
+#[derive(Deserialize)]
+pub(crate) struct ClusterQuotaFields(StoredQuota);
+
 /// Runs for ever. It watches every pod, since those older than the webhook carry no label of ours.
 pub(crate) async fn watch(term: &Term, namespace: &str) {
     let (client, all, (label, value)) = (&term.client, Config::default, AGENT_LABEL);
@@ -39,6 +44,16 @@ pub(crate) async fn watch(term: &Term, namespace: &str) {
     tokio::join!(
         watch_as::<PodFields>(Collection::of::<Pod>(client, None), all(), term),
         watch_as::<StoredQuota>(Collection::of::<GpuMemoryQuota>(client, None), all(), term),
+        watch_as::<ClusterQuotaFields>(
+            Collection::of::<ClusterGpuMemoryQuota>(client, None),
+            all(),
+            term
+        ),
+        watch_as::<PodDisruptionBudget>(
+            Collection::of::<PodDisruptionBudget>(client, None),
+            all(),
+            term
+        ),
         watch_as::<GpuNodeFields>(Collection::of::<GpuNode>(client, None), all(), term),
         watch_as::<NodeFields>(Collection::of::<Node>(client, None), all(), term),
         watch_as::<NamespaceFields>(Collection::of::<Namespace>(client, None), all(), term),
@@ -55,32 +70,61 @@ pub(crate) fn wrote_pod(term: &Term, pod: PodFields) {
     }
 }
 
+/// The same for a quota, unless the watch has shown its deletion already.
+pub(crate) fn wrote_quota(term: &Term, quota: QuotaObject) {
+    let key = quota.key.clone();
+    if !quota.quota.is_cluster_wide() {
+        term.cache.namespaces.put_quota(&key, quota, false);
+    } else if term.cache.teams.quota(&key.name).is_some() {
+        replan(term, term.cache.teams.put_quota(&key.name, Some(quota)));
+    }
+}
+
+fn replan(term: &Term, subjects: impl IntoIterator<Item = Subject>) {
+    subjects.into_iter().for_each(|one| term.queue_domain(one, Priority::Urgent, Duration::ZERO));
+}
+
 fn put_pod(term: &Term, pod: GpuPod) {
-    let (old, pod) = (term.cache.namespaces.pod(&pod.key), Rc::new(pod));
+    let (old, pod) = (term.cache.namespaces.pod(&pod.key), term.cache.namespaces.share(pod));
     if !term.cache.namespaces.put_pod(&pod) {
         return;
     }
     if let Some(old) = &old {
         term.cache.nodes.remove_pod(old);
+        if old.standing.uid != pod.standing.uid || pod.standing.stage == Stage::Ended {
+            note_loss(term, old);
+        }
         if old.standing.uid != pod.standing.uid {
             term.verdicts.borrow_mut().remove(&old.standing.uid);
         }
     }
     term.cache.nodes.add_pod(&pod);
     if !term.has_scheduler
-        && pod.awaits_our_scheduler
-        && old.as_ref().is_none_or(|old| !old.awaits_our_scheduler)
+        && pod.awaits_our_scheduler()
+        && old.as_ref().is_none_or(|old| !old.awaits_our_scheduler())
     {
         term.work.stranded.push_now(pod.key.clone());
     }
-    if old.is_none_or(|old| old.standing != pod.standing) {
+    // A gang's other members depend on whether it has a node, and so is running.
+    let is_changed = |old: Rc<GpuPod>| {
+        (&old.standing, old.gone_by, &old.nomination)
+            != (&pod.standing, pod.gone_by, &pod.nomination)
+            || pod.standing.gang.is_some() && old.node != pod.node
+    };
+    if old.is_none_or(is_changed) {
         queue_holdings(term, &pod);
     }
     term.queue_pod_update(&pod.key);
 }
 
+fn note_loss(term: &Term, pod: &Rc<GpuPod>) {
+    if pod.standing.gang.is_some() && pod.standing.stage == Stage::Admitted {
+        term.waiting.lose(pod.clone());
+    }
+}
+
 fn queue_holdings(term: &Term, pod: &GpuPod) {
-    term.work.namespaces.push_now(pod.key.namespace.clone());
+    replan(term, [Subject::Namespace(pod.key.namespace.clone())]);
     if let Some(node) = &pod.node {
         term.work.nodes.push_now(node.clone());
     }
@@ -88,8 +132,11 @@ fn queue_holdings(term: &Term, pod: &GpuPod) {
 
 fn put_report(term: &Term, node: &str, report: Option<NodeReport>) {
     let nodes = &term.cache.nodes;
-    let was_silent = nodes.is_silent(node);
+    let (was_silent, hardware) = (nodes.is_silent(node), nodes.hardware(node));
     let changed = nodes.put_report(node, report);
+    if nodes.hardware(node) != hardware {
+        term.queue_hardware_check();
+    }
     expect_agent(term, node);
     if nodes.is_silent(node) != was_silent {
         nodes.pods_on(node).iter().for_each(|pod| term.queue_pod_update(&pod.key));
@@ -99,7 +146,7 @@ fn put_report(term: &Term, node: &str, report: Option<NodeReport>) {
     }
     for key in changed {
         term.queue_pod_update(&key);
-        term.work.namespaces.push(key.namespace, Priority::Routine, USAGE_DELAY);
+        term.queue_domain(Subject::Namespace(key.namespace), Priority::Routine, USAGE_DELAY);
     }
     term.work.nodes.push_now(node.into());
 }
@@ -118,12 +165,21 @@ fn expect_agent(term: &Term, node: &str) {
 }
 
 impl WatchHandler<PodFields> for Term {
-    fn update(&self, _: &Key, pod: PodFields) -> bool {
-        GpuPod::of(&pod.into()).map(|pod| put_pod(self, pod)).is_some()
+    fn update(&self, key: &Key, pod: PodFields) -> bool {
+        let pod = pod.into();
+        let Some(with_gpus) = GpuPod::of(&pod) else {
+            WatchHandler::<PodFields>::remove(self, key);
+            return self.cache.machines.put_other(key, &pod);
+        };
+        self.cache.machines.remove_other(key);
+        put_pod(self, with_gpus);
+        true
     }
 
     fn remove(&self, key: &Key) {
+        self.cache.machines.remove_other(key);
         if let Some(pod) = self.cache.namespaces.remove_pod(key) {
+            note_loss(self, &pod);
             self.cache.nodes.remove_pod(&pod);
             self.verdicts.borrow_mut().remove(&pod.standing.uid);
             queue_holdings(self, &pod);
@@ -139,17 +195,51 @@ impl WatchHandler<PodFields> for Term {
 impl WatchHandler<StoredQuota> for Term {
     fn update(&self, key: &Key, quota: StoredQuota) -> bool {
         self.cache.namespaces.put_quota(key, quota.whole(), true);
-        self.work.namespaces.push_now(key.namespace.clone());
+        replan(self, [Subject::of_quota(key)]);
         true
     }
 
     fn remove(&self, key: &Key) {
         self.cache.namespaces.remove_quota(key);
-        self.work.namespaces.push_now(key.namespace.clone());
+        self.accounts.forget(key);
+        replan(self, [Subject::of_quota(key)]);
     }
 
     fn synced(&self) {
         let _ = self.listed.quotas.set(());
+    }
+}
+
+impl WatchHandler<ClusterQuotaFields> for Term {
+    fn update(&self, key: &Key, ClusterQuotaFields(quota): ClusterQuotaFields) -> bool {
+        replan(self, self.cache.teams.put_quota(&key.name, Some(quota.whole())));
+        replan(self, [Subject::of_quota(key)]);
+        true
+    }
+
+    fn remove(&self, key: &Key) {
+        replan(self, self.cache.teams.put_quota(&key.name, None));
+        self.accounts.forget(key);
+        replan(self, [Subject::of_quota(key)]);
+    }
+
+    fn synced(&self) {
+        let _ = self.listed.cluster_quotas.set(());
+    }
+}
+
+impl WatchHandler<PodDisruptionBudget> for Term {
+    fn update(&self, key: &Key, budget: PodDisruptionBudget) -> bool {
+        self.cache.disruption_budgets.put(key, Some(budget));
+        true
+    }
+
+    fn remove(&self, key: &Key) {
+        self.cache.disruption_budgets.put(key, None);
+    }
+
+    fn synced(&self) {
+        let _ = self.listed.disruption_budgets.set(());
     }
 }
 
@@ -170,7 +260,11 @@ impl WatchHandler<GpuNodeFields> for Term {
 
 impl WatchHandler<NodeFields> for Term {
     fn update(&self, key: &Key, node: NodeFields) -> bool {
-        let advertised = Some(Advertised::of(&node.into()));
+        let node = node.into();
+        if self.cache.machines.put(&node) {
+            self.queue_hardware_check();
+        }
+        let advertised = Some(Advertised::of(&node));
         if self.cache.nodes.advertised(&key.name) != advertised {
             self.cache.nodes.put_advertised(&key.name, advertised);
             self.work.nodes.push_now(key.name.clone());
@@ -181,6 +275,8 @@ impl WatchHandler<NodeFields> for Term {
 
     fn remove(&self, key: &Key) {
         self.cache.nodes.put_advertised(&key.name, None);
+        self.cache.machines.remove(&key.name);
+        self.queue_hardware_check();
         expect_agent(self, &key.name);
     }
 
@@ -189,20 +285,24 @@ impl WatchHandler<NodeFields> for Term {
     }
 }
 
-/// Only those that are being deleted are kept.
 impl WatchHandler<NamespaceFields> for Term {
     fn update(&self, key: &Key, NamespaceFields(namespace): NamespaceFields) -> bool {
-        let is_terminating = namespace.metadata.deletion_timestamp.is_some();
-        self.cache.namespaces.set_terminating(&key.name, is_terminating);
-        is_terminating
+        let quotas = self.cache.teams.put_namespace(&key.name, Some(namespace.metadata.into()));
+        if !quotas.is_empty() {
+            replan(self, quotas.into_iter().chain([Subject::Namespace(key.name.clone())]));
+        }
+        true
     }
 
     fn remove(&self, key: &Key) {
-        let namespaces = &self.cache.namespaces;
-        namespaces.set_terminating(&key.name, false);
+        replan(self, self.cache.teams.put_namespace(&key.name, None));
         // The pods of a new namespace of this name may have come first.
-        self.work.namespaces.push_now(key.name.clone());
-        namespaces.pods(&key.name).iter().for_each(|pod| self.queue_pod_update(&pod.key));
+        replan(self, [Subject::Namespace(key.name.clone())]);
+        self.cache
+            .namespaces
+            .pods(&key.name)
+            .iter()
+            .for_each(|pod| self.queue_pod_update(&pod.key));
     }
 
     fn synced(&self) {

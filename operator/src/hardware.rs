@@ -4,14 +4,10 @@
 //! label, and a pod is told, as its gate is removed, which values of it to avoid. Naming those to
 //! avoid leaves the pod free to take a kind of node that an autoscaler has yet to add.
 
-use gpuquota_crds::{
-    names::{HARDWARE_LABEL, SCHEDULER_NAME},
-    node::GpuReport,
-    placement,
-};
-use gpuquota_placement::{GpuCapacity, Policy, Request, place};
+use gpuquota_crds::{names::HARDWARE_LABEL, node::GpuReport};
+use gpuquota_placement::{GpuCapacity, Request, place};
 use gpuquota_size::Bytes;
-use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, Pod};
+use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm};
 use sha2::{Digest, Sha256};
 
 /// A node's GPUs, without what tells one such node from another.
@@ -23,14 +19,6 @@ struct Kind {
     vendor: String,
     model: String,
     usable: Bytes,
-}
-
-/// What a gated pod needs of a node.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct NodeRequest {
-    request: Request,
-    /// The node affinity that the pod came with.
-    terms: Vec<NodeSelectorTerm>,
 }
 
 impl Hardware {
@@ -49,6 +37,11 @@ impl Hardware {
         self.0.iter().map(|kind| kind.usable).sum()
     }
 
+    /// A hundred for each GPU.
+    pub(crate) fn percent(&self) -> u64 {
+        self.0.iter().filter(|kind| kind.usable > Bytes::ZERO).map(|_| 100).sum()
+    }
+
     /// The value of the node's label. Waiting pods refer to it, so its derivation must not change.
     pub(crate) fn label(&self) -> Option<String> {
         let lines =
@@ -57,7 +50,7 @@ impl Hardware {
         (!self.0.is_empty()).then(|| digest[..12].into())
     }
 
-    fn could_hold(&self, pod: &NodeRequest) -> bool {
+    fn could_hold(&self, request: &Request) -> bool {
         let empty = self.0.iter().map(|Kind { vendor, model, usable }| GpuCapacity {
             vendor: vendor.clone(),
             model: model.clone(),
@@ -65,58 +58,45 @@ impl Hardware {
             usable: *usable,
             ..GpuCapacity::default()
         });
-        place(&empty.collect::<Vec<_>>(), &pod.request).is_some()
+        place(&empty.collect::<Vec<_>>(), request).is_some()
     }
 }
 
-impl NodeRequest {
-    /// `None` for our own scheduler's pods: the extender does better, and says why a node is unfit.
-    pub(crate) fn of(pod: &Pod) -> Option<Self> {
-        let spec = pod.spec.as_ref();
-        let spec = spec.filter(|spec| spec.scheduler_name.as_deref() != Some(SCHEDULER_NAME))?;
-        let affinity = spec.affinity.as_ref().and_then(|all| all.node_affinity.as_ref());
-        let required = affinity
-            .and_then(|all| all.required_during_scheduling_ignored_during_execution.as_ref());
-        let terms = required.map(|required| required.node_selector_terms.clone());
-        let mut request = placement::request(pod, Policy::default());
-        // Nodes of one kind differ in their GPUs' identities.
-        request.selector.ids.clear();
-        Some(Self { request, terms: terms.unwrap_or_default() })
-    }
+/// The labels of the known hardware that could never hold the pod.
+pub(crate) fn unfit<'a>(
+    mut request: Request,
+    known: impl IntoIterator<Item = (&'a String, &'a Hardware)>,
+) -> Vec<String> {
+    // Nodes of one kind differ in their GPUs' identities.
+    request.selector.ids.clear();
+    let unfit = known.into_iter().filter(|(_, hardware)| !hardware.could_hold(&request));
+    unfit.map(|(label, _)| label.clone()).collect()
+}
 
-    /// The pod's node affinity, narrowed. `None` where all known hardware could hold it.
-    pub(crate) fn affinity<'a>(
-        &self,
-        known: impl IntoIterator<Item = (&'a String, &'a Hardware)>,
-    ) -> Option<Vec<NodeSelectorTerm>> {
-        let unfit = known.into_iter().filter(|(_, hardware)| !hardware.could_hold(self));
-        let values: Vec<_> = unfit.map(|(label, _)| label.clone()).collect();
-        if values.is_empty() {
-            return None;
-        }
-        let avoid = NodeSelectorRequirement {
-            key: HARDWARE_LABEL.into(),
-            operator: "NotIn".into(),
-            values: Some(values),
-        };
-        let mut terms = if self.terms.is_empty() {
-            vec![NodeSelectorTerm::default()]
-        } else {
-            self.terms.clone()
-        };
-        for term in &mut terms {
-            // An empty term of the pod's own matches no node, and the API server keeps it so.
-            let requirements = [&term.match_expressions, &term.match_fields]
-                .into_iter()
-                .flatten()
-                .flatten()
-                .count();
-            if self.terms.is_empty() || requirements > 0 {
-                term.match_expressions.get_or_insert_default().push(avoid.clone());
+/// A pod's node affinity, narrowed to avoid some hardware and perhaps to one node. `None` is no change.
+pub(crate) fn affinity(
+    own: &[NodeSelectorTerm],
+    unfit: Vec<String>,
+    node: Option<&str>,
+) -> Option<Vec<NodeSelectorTerm>> {
+    let requirement = |key: &str, operator: &str, values| NodeSelectorRequirement {
+        key: key.into(),
+        operator: operator.into(),
+        values: Some(values),
+    };
+    let avoid = (!unfit.is_empty()).then(|| requirement(HARDWARE_LABEL, "NotIn", unfit));
+    let only = node.map(|name| requirement("metadata.name", "In", vec![name.into()]));
+    avoid.as_ref().or(only.as_ref())?;
+    let mut terms = if own.is_empty() { vec![NodeSelectorTerm::default()] } else { own.to_vec() };
+    for NodeSelectorTerm { match_expressions, match_fields } in &mut terms {
+        // An empty term of the pod's own matches no node, and the API server keeps it so.
+        if own.is_empty() || match_expressions.iter().chain(&*match_fields).flatten().count() > 0 {
+            for (list, added) in [(match_expressions, &avoid), (match_fields, &only)] {
+                added.iter().for_each(|one| list.get_or_insert_default().push(one.clone()));
             }
         }
-        Some(terms)
     }
+    Some(terms)
 }
 
 #[cfg(test)]
@@ -135,12 +115,9 @@ mod tests {
     }
 
     fn affinity(memory: &str, annotations: Value, terms: Value) -> Value {
-        let required =
-            json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}});
         let pod = json!({
             "metadata": {"annotations": annotations},
             "spec": {
-                "affinity": {"nodeAffinity": required},
                 "containers": [{"name": "main", "resources": {"limits": {"gpuquota.io/memory": memory}}}],
             },
         });
@@ -148,7 +125,9 @@ mod tests {
             ("big-amd".into(), node("amd", 64)),
             ("small-nvidia".into(), node("nvidia", 16)),
         ]);
-        json!(NodeRequest::of(&serde_json::from_value(pod).unwrap()).unwrap().affinity(&known))
+        let pod = serde_json::from_value(pod).unwrap();
+        let unfit = unfit(gpuquota_crds::placement::request(&pod, Default::default()), &known);
+        json!(super::affinity(&serde_json::from_value::<Vec<_>>(terms).unwrap(), unfit, None))
     }
 
     #[test]

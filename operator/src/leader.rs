@@ -62,6 +62,7 @@ async fn lead(client: &Client, config: &Config, shown: &Shown) {
     };
     let mut term = Term::new(client, reporter, config.status_writes_per_second);
     term.has_scheduler = config.pods.has_scheduler();
+    term.gang_timeout = config.gang_timeout;
     let reconcile = async {
         term.listed.wait().await;
         controllers::run(&term, &config.namespace).await;
@@ -70,7 +71,9 @@ async fn lead(client: &Client, config: &Config, shown: &Shown) {
         loop {
             let (quotas, silent_nodes) =
                 (term.cache.namespaces.all_quotas(), term.cache.nodes.silent());
-            shown.leader.send_replace(Some(LeaderState { quotas, silent_nodes }));
+            let teams = term.cache.teams.quotas().into_iter();
+            let cluster_quotas = teams.map(|it| ([it.key.name.clone()], (*it).clone())).collect();
+            shown.leader.send_replace(Some(LeaderState { quotas, cluster_quotas, silent_nodes }));
             tokio::time::sleep(SHOW_EVERY).await;
         }
     };

@@ -3,6 +3,7 @@
 mod cache;
 mod certificates;
 mod compat;
+mod compute;
 mod config;
 mod controllers;
 mod extender;
@@ -12,6 +13,8 @@ mod handlers;
 mod hardware;
 mod leader;
 mod metrics;
+mod node_filter;
+mod planning;
 mod pod;
 mod pod_status;
 mod queue;

@@ -14,6 +14,18 @@ use crate::quota::QuotaObject;
 
 pub(crate) static ADMISSIONS: Counter<0> =
     Counter::new("gpuquota_admissions_total", [], "Pods whose gate has been removed.");
+pub(crate) static EVICTIONS: Counter<1> = Counter::new(
+    "gpuquota_evictions_total",
+    ["cause"],
+    "Pods that the operator has evicted. The cause is over_quota, priority or gang_timeout.",
+);
+pub(crate) static PREEMPTION_PLANS: Counter<0> = Counter::new(
+    "gpuquota_preemption_plans_total",
+    [],
+    "Searches for victims, or for a gang's GPUs.",
+);
+pub(crate) static PREEMPTION_PLAN_SECONDS: Counter<0> =
+    Counter::new("gpuquota_preemption_plan_seconds_total", [], "Time in those searches.");
 pub(crate) static STATUS_WRITES: Counter<0> = Counter::new(
     "gpuquota_status_writes_total",
     [],
@@ -22,7 +34,7 @@ pub(crate) static STATUS_WRITES: Counter<0> = Counter::new(
 pub(crate) static RECONCILES: Counter<1> = Counter::new(
     "gpuquota_reconciles_total",
     ["kind"],
-    "Passes over one namespace, quota, pod, node, agent or stranded pod.",
+    "Passes over one namespace with those that share its quotas, over one quota, pod, node, agent or stranded pod, or of preemption.",
 );
 pub(crate) static RECONCILE_SECONDS: Counter<1> = Counter::new(
     "gpuquota_reconcile_seconds_total",
@@ -47,6 +59,7 @@ pub(crate) struct Shown {
 pub(crate) struct LeaderState {
     /// By namespace and name.
     pub quotas: Vec<([String; 2], QuotaObject)>,
+    pub cluster_quotas: Vec<([String; 1], QuotaObject)>,
     pub silent_nodes: Vec<String>,
 }
 
@@ -57,12 +70,14 @@ struct Replica {
 
 pub(crate) fn all(shown: &Arc<Shown>) -> Metrics {
     WEBHOOK_REQUESTS.start([["accepted"], ["refused"]]);
-    let [for_replica, for_quotas, for_nodes] = [(); 3].map(|()| shown.clone());
+    EVICTIONS.start([["over_quota"], ["priority"], ["gang_timeout"]]);
+    let [for_replica, for_quotas, for_teams, for_nodes] = [(); 4].map(|()| shown.clone());
     let replica = move || {
         let leads = for_replica.leader.borrow().is_some();
         vec![([], Replica { leads, certificate_expiry: *for_replica.certificate_expiry.borrow() })]
     };
     let quotas = move || for_quotas.leader.borrow().clone().unwrap_or_default().quotas;
+    let teams = move || for_teams.leader.borrow().clone().unwrap_or_default().cluster_quotas;
     let silent_nodes = move || {
         let leader = for_nodes.leader.borrow();
         leader.iter().flat_map(|all| &all.silent_nodes).map(|node| ([node.clone()], ())).collect()
@@ -72,11 +87,24 @@ pub(crate) fn all(shown: &Arc<Shown>) -> Metrics {
         "1 for each node whose agent has fallen silent. Other nodes have no series.",
         |(): &()| true,
     );
+    let over_quota = Column::gauge(
+        "gpuquota_cluster_quota_over_quota_bytes",
+        "How far its reservations are above its total.",
+        |object: &QuotaObject| bytes(object.status.over_quota.as_ref()),
+    );
     Metrics::default()
         .table([], replica_columns(), replica)
-        .table(["namespace", "quota"], quota_columns(), quotas)
+        .table(["namespace", "quota"], quota_columns(QUOTA_SERIES), quotas)
+        .table(
+            ["quota"],
+            quota_columns(CLUSTER_QUOTA_SERIES).into_iter().chain([over_quota]).collect::<Vec<_>>(),
+            teams,
+        )
         .table(["node"], [unreachable], silent_nodes)
         .counter(&ADMISSIONS)
+        .counter(&EVICTIONS)
+        .counter(&PREEMPTION_PLANS)
+        .counter(&PREEMPTION_PLAN_SECONDS)
         .counter(&STATUS_WRITES)
         .counter(&RECONCILES)
         .counter(&RECONCILE_SECONDS)
@@ -98,40 +126,57 @@ fn replica_columns() -> [Column<Replica>; 2] {
     ]
 }
 
-fn quota_columns() -> [Column<QuotaObject>; 6] {
-    fn bytes(size: Option<&Size>) -> Option<Bytes> {
-        size?.bytes().ok()
-    }
+const QUOTA_SERIES: [&str; 6] = [
+    "gpuquota_quota_total_bytes",
+    "gpuquota_quota_reserved_bytes",
+    "gpuquota_quota_used_bytes",
+    "gpuquota_quota_pods",
+    "gpuquota_quota_queued_pods",
+    "gpuquota_quota_exceeded",
+];
+const CLUSTER_QUOTA_SERIES: [&str; 6] = [
+    "gpuquota_cluster_quota_total_bytes",
+    "gpuquota_cluster_quota_reserved_bytes",
+    "gpuquota_cluster_quota_used_bytes",
+    "gpuquota_cluster_quota_pods",
+    "gpuquota_cluster_quota_queued_pods",
+    "gpuquota_cluster_quota_exceeded",
+];
+
+fn bytes(size: Option<&Size>) -> Option<Bytes> {
+    size?.bytes().ok()
+}
+
+fn quota_columns(names: [&'static str; 6]) -> [Column<QuotaObject>; 6] {
+    let [total, reserved, used, pods, queued, exceeded] = names;
     [
         Column::gauge(
-            "gpuquota_quota_total_bytes",
+            total,
             "The quota's total. A quota without one has no series.",
             |object: &QuotaObject| object.quota.bounds.total,
         ),
-        Column::gauge(
-            "gpuquota_quota_reserved_bytes",
-            "The sum of its pods' reservations.",
-            |object: &QuotaObject| bytes(object.status.reserved.as_ref()),
-        ),
-        Column::gauge(
-            "gpuquota_quota_used_bytes",
-            "What its pods hold on the GPUs.",
-            |object: &QuotaObject| bytes(object.status.used.as_ref()),
-        ),
-        Column::gauge("gpuquota_quota_pods", "Pods that count in it.", |object: &QuotaObject| {
-            object.status.pods
+        Column::gauge(reserved, "The sum of its pods' reservations.", |object: &QuotaObject| {
+            bytes(object.status.quota.reserved.as_ref())
+        }),
+        Column::gauge(used, "What its pods hold on the GPUs.", |object: &QuotaObject| {
+            bytes(object.status.quota.used.as_ref())
+        }),
+        Column::gauge(pods, "Pods that count in it.", |object: &QuotaObject| {
+            object.status.quota.pods
+        }),
+        Column::gauge(queued, "Pods that wait for it.", |object: &QuotaObject| {
+            object.status.quota.queued
         }),
         Column::gauge(
-            "gpuquota_quota_queued_pods",
-            "Pods that wait for it.",
-            |object: &QuotaObject| object.status.queued,
-        ),
-        Column::gauge(
-            "gpuquota_quota_exceeded",
-            "1 while its reservations are above its total.",
+            exceeded,
+            "1 while its reservations are above what it may hold.",
             |object: &QuotaObject| {
-                let reserved = bytes(object.status.reserved.as_ref());
-                object.quota.bounds.total.is_some_and(|total| reserved > Some(total))
+                object
+                    .status
+                    .quota
+                    .conditions
+                    .iter()
+                    .any(|one| one.type_ == "Exceeded" && one.status == "True")
             },
         ),
     ]

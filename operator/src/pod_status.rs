@@ -83,6 +83,9 @@ fn admitted_condition(verdict: &Verdict) -> NewCondition {
                 Wait::OtherGate => None,
                 Wait::ExceedsQuota => Some(Cause::ExceedsQuota.tag()),
                 Wait::QuotaFull => Some(Cause::QuotaFull.tag()),
+                Wait::CohortFull => Some(Cause::CohortFull.tag()),
+                Wait::GangIncomplete => Some(Cause::GangIncomplete.tag()),
+                Wait::AwaitsGpus => Some(Cause::AwaitsGpus.tag()),
                 Wait::BehindPod(name) => {
                     Some(Tag { cause: Cause::BehindPod, subject: name.as_deref() })
                 }
@@ -107,9 +110,10 @@ impl Update {
         let admitted = condition.holds == Some(true);
         let was = pod.condition(ADMITTED_CONDITION).map(|old| old.status == "True");
         // A verdict runs ahead of the pod while its gate is being removed, and can lag behind it.
-        let applies = if admitted { pod.standing.stage == Stage::Admitted } else { pod.is_gated() };
+        let applies =
+            if admitted { pod.standing.stage == Stage::Admitted } else { pod.is_queued() };
         if !applies
-            || was == Some(true)
+            || was == Some(true) && admitted
             || message(pod, ADMITTED_CONDITION) == condition.message && !admitted
         {
             return;

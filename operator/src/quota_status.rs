@@ -1,9 +1,10 @@
 //! A quota's status, from a plan and its pods' reports.
 
 use gpuquota_crds::{
+    cluster_quota::ClusterQuotaStatus,
     condition::NewCondition,
     node::ContainerReport,
-    quota::{Claim, QuotaStatus},
+    quota::{Claim, ModelUsage, QuotaStatus},
 };
 use gpuquota_quota::{Quota, Usage};
 use gpuquota_size::Bytes;
@@ -38,30 +39,38 @@ pub(crate) fn status(
     planned: &Usage<GpuPod>,
     usage: impl Fn(&GpuPod) -> PodUsage,
     now: Timestamp,
-) -> QuotaStatus {
+) -> ClusterQuotaStatus {
     let holders: Vec<_> = planned.holders.iter().map(|pod| usage(pod)).collect();
     let used: Bytes = holders.iter().map(|usage| usage.used).sum();
     let peaks = (holders.iter().map(|usage| usage.peak))
         .chain(planned.ended.iter().map(|pod| usage(pod).peak))
-        .chain(object.status.peak.as_ref().and_then(|peak| peak.bytes().ok()));
+        .chain(object.status.quota.peak.as_ref().and_then(|peak| peak.bytes().ok()));
     let dated = |condition: NewCondition| {
-        condition.dated(&object.status.conditions, object.generation, now)
+        condition.dated(&object.status.quota.conditions, object.generation, now)
     };
-    let claim = |pod: &&GpuPod| Claim {
+    let claim = |(pod, claim): &(&GpuPod, gpuquota_quota::Claim)| Claim {
         uid: pod.standing.uid.clone(),
-        resource_version: pod.resource_version.clone(),
+        resource_version: claim.version.clone(),
+        for_cohort: claim.is_for_cohort,
+        allowed: claim.allowance.clone().into(),
     };
     let quota = planned.quota;
-    QuotaStatus {
+    let models = quota.models.iter().zip(&planned.reserved_by_model);
+    let status = QuotaStatus {
+        models: models
+            .map(|(model, &sum)| ModelUsage { name: model.name.clone(), reserved: sum.into() })
+            .collect(),
         reserved: Some(planned.reserved.into()),
         used: Some(used.into()),
         peak: Some(peaks.fold(used, Bytes::max).into()),
         denied: Some(holders.iter().map(|usage| usage.denied).fold(0, i64::saturating_add)),
         pods: holders.len().try_into().ok(),
         queued: planned.queued.try_into().ok(),
-        conditions: [ready(quota), exceeded(quota, planned.reserved)].map(dated).into(),
-        admitting: planned.claimants.iter().map(claim).collect(),
-    }
+        conditions: [ready(quota), exceeded(planned)].map(dated).into(),
+        admitting: planned.claims.iter().map(claim).collect(),
+    };
+    let over_quota = quota.is_cluster_wide().then(|| planned.over_quota().into());
+    ClusterQuotaStatus { over_quota, quota: status }
 }
 
 fn ready(quota: &Quota) -> NewCondition {
@@ -74,39 +83,30 @@ fn ready(quota: &Quota) -> NewCondition {
     }
 }
 
-fn exceeded(quota: &Quota, reserved: Bytes) -> NewCondition {
-    let Some(total) = quota.bounds.total.filter(|&total| reserved > total) else {
-        return NewCondition::new(
-            "Exceeded",
+/// A cohort's member may be above its own total, as far as its limit.
+fn exceeded(usage: &Usage<GpuPod>) -> NewCondition {
+    let (quota, reserved) = (usage.quota, usage.reserved);
+    let total = quota
+        .reach()
+        .filter(|&most| reserved > most)
+        .map(|most| format!("{reserved} is reserved of {most}"));
+    let mut models =
+        quota.models.iter().zip(&usage.reserved_by_model).filter(|(it, sum)| **sum > it.total);
+    let model = models
+        .next()
+        .map(|(it, sum)| format!("{sum} is reserved of {} for the model {}", it.total, it.name));
+    let (holds, reason, message) = match (total.or(model), &quota.cohort) {
+        (Some(excess), _) => {
+            let effect =
+                if quota.audit { "would wait in Enforce mode" } else { "wait until it falls" };
+            (true, "OverTotal", format!("{excess}; running pods go on, and new ones {effect}"))
+        }
+        (None, Some(cohort)) if usage.over_quota() > Bytes::ZERO => (
             false,
-            "WithinTotal",
-            "reservations are within the total",
-        );
+            "OverQuota",
+            format!("it uses the idle total of cohort {cohort}, until that is needed"),
+        ),
+        (None, _) => (false, "WithinTotal", "reservations are within the total".into()),
     };
-    let effect = if quota.audit { "would wait in Enforce mode" } else { "wait until it falls" };
-    let message =
-        format!("{reserved} is reserved of {total}; running pods go on, and new ones {effect}");
-    NewCondition::new("Exceeded", true, "OverTotal", message)
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-    use crate::fixtures::{NOW, admitted, quota};
-
-    #[test]
-    fn status_keeps_the_peak_and_shows_a_lowered_total() {
-        let mut lowered = quota("all", json!({"total": "4Gi"}));
-        lowered.status.peak = Some(Bytes::gib(7).into());
-        let pods = [admitted("a", 3), admitted("b", 3)];
-        let plan = gpuquota_quota::plan(&[&lowered.quota], &pods.each_ref(), NOW.into());
-        let report =
-            [ContainerReport { used_bytes: Bytes::gib(1), denied: 2, ..Default::default() }];
-        let status = json!(status(&lowered, &plan.usages[0], |_| PodUsage::of(&report), NOW));
-        let usage = ["reserved", "used", "peak", "denied", "pods"].map(|field| &status[field]);
-        assert_eq!(json!(usage), json!(["6Gi", "2Gi", "7Gi", 4, 2]));
-        assert_eq!(status["conditions"][1]["reason"], "OverTotal");
-    }
+    NewCondition::new("Exceeded", holds, reason, message)
 }

@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 use gpuquota_crds::node::NodeStatus as AgentReport;
 use k8s_openapi::{
     api::core::v1::{
-        Affinity, Container, EnvVar, Node, NodeStatus, Pod, PodCondition, PodSchedulingGate,
-        PodSpec, PodStatus, ResourceRequirements, TopologySpreadConstraint, VolumeDevice,
-        VolumeMount,
+        Affinity, Container, EnvVar, Node, NodeSpec, NodeStatus, PersistentVolumeClaimVolumeSource,
+        Pod, PodCondition, PodSchedulingGate, PodSpec, PodStatus, ResourceRequirements, Taint,
+        Toleration, TopologySpreadConstraint, Volume, VolumeDevice, VolumeMount,
     },
     apimachinery::pkg::{
         api::resource::Quantity,
@@ -62,7 +62,13 @@ subset!(SpecFields of PodSpec {
     scheduler_name: String,
     scheduling_gates: Vec<PodSchedulingGate>,
     priority: i32,
+    preemption_policy: String,
+    termination_grace_period_seconds: i64,
+    tolerations: Vec<Toleration>,
+    overhead: BTreeMap<String, Quantity>,
+    volumes: Vec<VolumeFields> => each,
 });
+subset!(VolumeFields of Volume { persistent_volume_claim: PersistentVolumeClaimVolumeSource, });
 subset!(ContainerFields of Container {
     name: String => required,
     resources: ResourceRequirements,
@@ -80,8 +86,10 @@ subset!(StatusFields of PodStatus {
 });
 subset!(NodeFields of Node {
     metadata: Metadata => required,
+    spec: NodeTaints => optional,
     status: NodeResources => optional,
 });
+subset!(NodeTaints of NodeSpec { taints: Vec<Taint>, });
 subset!(NodeResources of NodeStatus {
     capacity: BTreeMap<String, Quantity>,
     allocatable: BTreeMap<String, Quantity>,

@@ -14,7 +14,7 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "it needs {} on each of {} GPU(s), and this node has {suitable} of that size, vendor and model",
-    share.per_gpu, share.gpus
+    share.size_text(), share.gpus
 )]
 pub struct NeverFits {
     share: ContainerRequest,
@@ -32,14 +32,20 @@ pub fn assign_gpus(
     is_leaving: impl Fn(&GpuShare) -> bool,
 ) -> Result<Vec<usize>, NeverFits> {
     let Some(&(_, share)) = request.containers.first() else { return Ok(Vec::new()) };
-    let newcomer = request.share(share.per_gpu);
-    let suitable = (0..gpus.len()).filter(|&index| suits(&gpus[index], request, &newcomer));
+    let newcomer = |index: usize| request.share(share.on(&gpus[index]));
+    let joins_a_fellow = |index: usize| {
+        gpus[index].shares.iter().any(|held| request.is_fellow(held) && !is_leaving(held))
+    };
+    let suitable = (0..gpus.len()).filter(|&index| {
+        suits(&gpus[index], request, &newcomer(index))
+            && !(request.selector.keeps_apart && joins_a_fellow(index))
+    });
     let suitable: Vec<_> = suitable.collect();
     let named = suitable.iter().copied().filter(|&index| suggested.contains(&gpus[index].id));
     let spares_the_rest = |chosen: &Vec<usize>| leaves_a_place(gpus, request, chosen);
     let named = first_of_one_vendor(gpus, named, share).ok().filter(spares_the_rest);
     let will_fit = |&index: &usize| {
-        gpus[index].available && gpus[index].without(&is_leaving).admits(&newcomer).is_ok()
+        gpus[index].available && gpus[index].without(&is_leaving).admits(&newcomer(index)).is_ok()
     };
     if let Some(named) = named.as_ref().filter(|named| named.iter().all(will_fit)) {
         return Ok(named.clone());
@@ -49,7 +55,7 @@ pub fn assign_gpus(
         return Ok(chosen);
     }
     let mut nearest = suitable;
-    nearest.sort_by_key(|&index| distance(&gpus[index], &newcomer));
+    nearest.sort_by_key(|&index| distance(&gpus[index], &newcomer(index)));
     let nearest = first_of_one_vendor(gpus, nearest.into_iter(), share)?;
     match spares_the_rest(&nearest) {
         true => Ok(nearest),
@@ -68,7 +74,7 @@ fn leaves_a_place(gpus: &[GpuCapacity], request: &Request, chosen: &[usize]) -> 
     let [(_, first), rest @ ..] = request.containers.as_slice() else { return true };
     rest.is_empty() || {
         let mut gpus = vacated(gpus, request);
-        chosen.iter().for_each(|&index| gpus[index].shares.push(request.share(first.per_gpu)));
+        request.take(*first, &mut gpus, chosen);
         place(&gpus, &Request { containers: rest.to_vec(), ..request.clone() }).is_some()
     }
 }

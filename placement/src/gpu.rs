@@ -21,6 +21,8 @@ pub struct GpuCapacity {
     pub usable: Bytes,
     /// Held by programs that reserved nothing.
     pub unmanaged: Bytes,
+    /// Borrowed above reservations. It counts as free, but its borrowers are killed for it.
+    pub lent: Bytes,
     /// The identities of its NVLink neighbours.
     pub links: Vec<String>,
     pub shares: Vec<GpuShare>,
@@ -49,6 +51,15 @@ pub enum Obstacle {
 impl GpuCapacity {
     pub fn reserved(&self) -> Bytes {
         self.shares.iter().map(|held| held.memory).sum()
+    }
+
+    /// What 100 percent of it is. A display server leaves it whole, but a program that holds more
+    /// than a tenth has to go first.
+    pub fn whole(&self) -> Bytes {
+        match self.unmanaged.saturating_mul(10) <= self.usable {
+            true => offered(self.usable, self.unmanaged),
+            false => self.usable,
+        }
     }
 
     pub fn free(&self) -> Bytes {

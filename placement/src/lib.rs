@@ -5,6 +5,7 @@
 mod assign;
 mod gpu;
 mod misfit;
+mod occupancy;
 mod place;
 mod request;
 mod selector;
@@ -14,6 +15,7 @@ mod tests;
 pub use assign::{NeverFits, assign_gpus};
 pub use gpu::{GpuCapacity, GpuShare, NEGLIGIBLE, Obstacle, offered};
 pub use misfit::{Misfit, misfit};
+pub use occupancy::{Seat, occupy};
 pub use place::{Cost, Placement, place};
-pub use request::{ContainerRequest, Request};
+pub use request::{Choice, ContainerRequest, MIN_SHARE, Request};
 pub use selector::{GpuSelector, Policy};

@@ -2,6 +2,8 @@
 
 use std::str::FromStr;
 
+use gpuquota_size::Bytes;
+
 /// An empty list rules nothing out. All entries are in lower case.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GpuSelector {
@@ -10,7 +12,11 @@ pub struct GpuSelector {
     pub avoided_models: Vec<String>,
     pub ids: Vec<String>,
     pub avoided_ids: Vec<String>,
+    /// The largest GPU of which its quotas cover its percentage.
+    pub max_gpu_size: Option<Bytes>,
     pub exclusive: bool,
+    /// It never shares a GPU with another member of its gang.
+    pub keeps_apart: bool,
     /// `None` leaves it to the chart.
     pub policy: Option<Policy>,
 }

@@ -24,7 +24,7 @@ fn node(reserved: &[u64]) -> Vec<GpuCapacity> {
 /// Containers as a number of GPUs and the Gi on each.
 fn pod(containers: &[(u64, u64)]) -> Request {
     let container =
-        |&(gpus, size)| (String::new(), ContainerRequest { gpus, per_gpu: Bytes::gib(size) });
+        |&(gpus, size)| (String::new(), ContainerRequest::sized(gpus, Bytes::gib(size)));
     let containers = containers.iter().map(container).collect();
     Request { pod_uid: "new".into(), containers, ..Request::default() }
 }
@@ -200,4 +200,62 @@ proptest! {
             }
         }
     }
+}
+
+#[test]
+fn a_gpu_whose_borrower_would_be_killed_is_taken_only_if_no_other_has_room() {
+    let mut gpus = node(&[2, 0, 4]);
+    gpus[0].lent = Bytes::gib(7);
+    assert_eq!(placed(&gpus[..2], &pod(&[(1, 7)])), Some(vec![vec![0]]));
+    assert_eq!(placed(&gpus[..2], &pod(&[(1, 8)])), Some(vec![vec![1]]));
+    assert_eq!(placed(&gpus, &pod(&[(2, 8)])), Some(vec![vec![1, 2]]));
+    let cost = |gpus| place(gpus, &pod(&[(1, 8)])).unwrap().cost;
+    assert!(cost(&gpus[1..2]) < cost(&gpus[..1]));
+}
+
+fn percent(gpus: u64, percent: u8) -> Request {
+    Request {
+        containers: vec![("main".into(), ContainerRequest::relative(gpus, percent))],
+        ..pod(&[])
+    }
+}
+
+/// What each GPU has given the pod, in MiB.
+fn given(mut gpus: Vec<GpuCapacity>, request: &Request) -> Option<Vec<u64>> {
+    place(&gpus, request)?.occupy(&mut gpus, request);
+    let own = |gpu: &GpuCapacity| gpu.without(|held| held.pod_uid != "new").reserved().get() >> 20;
+    Some(gpus.iter().map(own).collect())
+}
+
+#[test]
+fn a_percentage_is_of_the_gpu_that_the_pod_gets() {
+    let mut gpus = node(&[9, 0]);
+    gpus[1].usable = Bytes::gib(80);
+    assert_eq!(given(gpus.clone(), &percent(1, 25)), Some(vec![4096, 0]));
+    assert_eq!(given(gpus.clone(), &percent(1, 50)), Some(vec![0, 40960]));
+    assert_eq!(given(gpus.clone(), &percent(2, 25)), Some(vec![4096, 4096]));
+    assert_eq!(assigned(&gpus, &percent(1, 50), &[]), Some(vec![1]));
+    let mut capped = percent(1, 50);
+    capped.selector.max_gpu_size = Some(Bytes::gib(16));
+    assert_eq!(given(gpus.clone(), &capped), None);
+    assert_eq!(assigned(&gpus, &capped, &["1"]), Some(vec![0]));
+}
+
+#[test]
+fn a_whole_gpu_is_what_a_display_server_leaves_but_not_what_a_large_program_does() {
+    let beside = |mib| {
+        let gpu = GpuCapacity { unmanaged: Bytes::mib(mib), ..node(&[0]).remove(0) };
+        given(vec![gpu], &percent(1, 100))
+    };
+    assert_eq!([300, 8000].map(beside), [Some(vec![16084]), None]);
+}
+
+#[test]
+fn members_that_keep_apart_never_share_a_gpu_but_may_follow_one_that_is_leaving() {
+    let mut gpus = node(&[4]);
+    gpus[0].shares[0].job = Some("gang".into());
+    let selector = GpuSelector { keeps_apart: true, ..GpuSelector::default() };
+    let member = Request { job: Some("gang".into()), ..selecting(selector, 4) };
+    assert_eq!((placed(&gpus, &member), assigned(&gpus, &member, &["0"])), (None, None));
+    assert_eq!(assign_gpus(&gpus, &member, &[], |_| true), Ok(vec![0]));
 }

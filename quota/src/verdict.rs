@@ -21,6 +21,12 @@ pub enum Wait {
     /// A quota could not admit it even if it were empty.
     ExceedsQuota,
     QuotaFull,
+    /// Its quota has room, but other members of the cohort use it.
+    CohortFull,
+    /// Its gang lacks members, or they disagree on its size.
+    GangIncomplete,
+    /// It is admitted once there are GPUs for it, and holds no quota until then.
+    AwaitsGpus,
     /// The pod that is first in the queue, which only those near the front are told.
     BehindPod(Option<String>),
 }

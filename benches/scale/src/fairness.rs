@@ -26,7 +26,7 @@ use crate::{
 const QUEUED: usize = 3000;
 /// So many of the queued pods have an annotation of 200 KB.
 const LARGE: usize = 500;
-const SHARE: ContainerRequest = ContainerRequest { gpus: 1, per_gpu: Bytes::gib(1) };
+const SHARE: ContainerRequest = ContainerRequest::sized(1, Bytes::gib(1));
 
 pub(crate) async fn run(admin: &Admin, progress: &Progress) -> anyhow::Result<()> {
     let operator = Process::of(&admin.pod_of("operator").await?, "operator")?;

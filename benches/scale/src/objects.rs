@@ -77,6 +77,6 @@ pub(crate) fn mixed_shares() -> impl Iterator<Item = ContainerRequest> {
             7..9 => (2, &[8, 11, 20]),
             _ => (4, &[11, 20]),
         };
-        ContainerRequest { gpus, per_gpu: Bytes::gib(sizes[random.usize(..sizes.len())]) }
+        ContainerRequest::sized(gpus, Bytes::gib(sizes[random.usize(..sizes.len())]))
     })
 }

@@ -100,7 +100,7 @@ mod tests {
     #[test]
     fn the_baselines_stop_at_the_first_pod_that_does_not_fit() {
         let shares = |sizes: [u64; 3]| {
-            sizes.map(|size| ContainerRequest { gpus: 8, per_gpu: Bytes::gib(size) }).into_iter()
+            sizes.map(|size| ContainerRequest::sized(8, Bytes::gib(size))).into_iter()
         };
         assert_eq!(first_fit(1, shares([10, 20, 1])), Bytes::gib(80));
         assert_eq!(first_fit(2, shares([10, 10, 20])), Bytes::gib(320));

@@ -48,7 +48,7 @@ pub(crate) async fn reconcile_cost(
     let (passes, cpu) = (reconciles().await?, operator.cpu()?);
     for index in 0..SINGLE_PODS {
         let key = Key { namespace: namespace.into(), name: format!("single-{index}") };
-        let share = ContainerRequest { gpus: 1, per_gpu: Bytes::gib(1) };
+        let share = ContainerRequest::sized(1, Bytes::gib(1));
         admin
             .create::<Pod>(Some(namespace), objects::pod(&key.name, SCHEDULER_NAME, share))
             .await?;

@@ -8,7 +8,7 @@ use super::{
     observe::{OPERATOR, Observed, lacks_right, read},
 };
 
-const RESOURCES: [&str; 2] = ["gpumemoryquotas", "gpunodes"];
+const RESOURCES: [&str; 3] = ["clustergpumemoryquotas", "gpumemoryquotas", "gpunodes"];
 const POLICIES: [&str; 2] = ["gpuquota-pods", "gpuquota-agent"];
 const POD_WEBHOOK: &str = "pods.gpuquota.io";
 /// How the name of any of our webhooks ends, as the API server quotes it.
@@ -21,7 +21,7 @@ fn missing<'a>(wanted: &'a [&str], present: &'a [String]) -> impl Iterator<Item 
 pub(super) fn crds(seen: &Observed) -> Outcome {
     or_ok(
         [Finding::fault("a CRD is not served", REAPPLY).of(missing(&RESOURCES, &seen.resources))],
-        "both are served",
+        "all are served",
     )
 }
 

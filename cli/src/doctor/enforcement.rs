@@ -58,18 +58,14 @@ pub(super) fn quotas(seen: &Observed) -> Outcome {
             let conditions = quota.data["status"]["conditions"].as_array()?;
             let found =
                 conditions.iter().find(|one| one["type"] == kind && one["status"] == status)?;
-            Some(format!(
-                "{}/{}: {}",
-                quota.namespace()?,
-                quota.name_any(),
-                found["message"].as_str()?
-            ))
+            let place = quota.namespace().map_or("cluster quota ".into(), |it| format!("{it}/"));
+            Some(format!("{place}{}: {}", quota.name_any(), found["message"].as_str()?))
         })
     };
     let troubles = [
         Finding::fault(
             "a quota cannot be read, so it admits none of its pods",
-            "kubectl edit gmq NAME -n NAMESPACE",
+            "kubectl edit gmq NAME -n NAMESPACE, or kubectl edit cgmq NAME",
         )
         .of(with("Ready", "False")),
         Finding::warning(

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt::Debug};
 
 use gpuquota_crds::{
-    GpuMemoryQuota, GpuNode,
+    ClusterGpuMemoryQuota, GpuMemoryQuota, GpuNode,
     names::{AGENT_LABEL, ENFORCED_CONDITION, MANAGED_LABEL, MEMORY_RESOURCE, STOP_KILLS},
     node::NodeStatus,
     pod_request::is_finished,
@@ -128,7 +128,13 @@ pub(super) async fn cluster(
     );
     let created = dry_run.as_ref().ok().and_then(Pod::creation_timestamp);
     let agent_label = format!("{}={}", AGENT_LABEL.0, AGENT_LABEL.1);
-    let quotas = Api::all_with(cluster.client.clone(), &ApiResource::erase::<GpuMemoryQuota>(&()));
+    let quotas = async |kind: ApiResource| {
+        cluster
+            .list(&Api::all_with(cluster.client.clone(), &kind), ListParams::default(), Some)
+            .await
+    };
+    let own = quotas(ApiResource::erase::<GpuMemoryQuota>(&())).await;
+    let cluster_wide = quotas(ApiResource::erase::<ClusterGpuMemoryQuota>(&())).await;
     let denies = |binding: ValidatingAdmissionPolicyBinding| {
         let spec = binding.spec?;
         spec.policy_name
@@ -148,7 +154,7 @@ pub(super) async fn cluster(
         agent_leases: reader.labelled(&agent_label, |lease: Lease| (lease.name_any(), lease)).await,
         own_pods: reader.labelled("app.kubernetes.io/name=gpuquota", |pod: Pod| pod).await,
         kills_stopped: reader.own::<ConfigMap>(STOP_KILLS).await.map(|map| map.is_some()),
-        quotas: cluster.list(&quotas, ListParams::default(), Some).await,
+        quotas: own.and_then(|own| Ok([own, cluster_wide?].concat())),
         resources,
         webhook,
         dry_run,

@@ -47,7 +47,7 @@ fn healthy() -> Observed {
         namespace: "gpuquota-system".into(),
         now: CREATED.parse().unwrap(),
         version: Ok("v1.34.1-eks-113cf36".into()),
-        resources: names(["gpunodes", "gpumemoryquotas"]),
+        resources: names(["clustergpumemoryquotas", "gpunodes", "gpumemoryquotas"]),
         webhook: Ok(Some(Default::default())),
         dry_run: Ok(pod("a", "64Mi").build()),
         policies: Ok(names(["gpuquota-pods", "gpuquota-agent"])),

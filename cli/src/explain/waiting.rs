@@ -26,7 +26,7 @@ pub(super) fn explain(case: &Case) -> Vec<Explanation> {
             Explanation::new("Queued", cause)
                 .fix("Ask the system that set that gate, such as Kueue, why it waits."),
         )
-    } else if gates(pod).next().is_some() {
+    } else if usage::is_queued(pod) {
         Some(queued(case))
     } else {
         usage::node(pod).map_or_else(|| Some(unscheduled(case)), |node| on_node(case, node))
@@ -36,7 +36,10 @@ pub(super) fn explain(case: &Case) -> Vec<Explanation> {
 
 fn queued(case: &Case) -> Explanation {
     let said = message(case.pod, ADMITTED_CONDITION);
-    let quotas = case.kubectl("get gmq");
+    let quotas = format!(
+        "{}; an administrator sees cluster quotas with `kubectl get cgmq`",
+        case.kubectl("get gmq")
+    );
     if said.is_empty() {
         let cause = "The operator has not looked at it yet, which takes a second or two.";
         return Explanation::new("Queued", cause)
@@ -47,6 +50,15 @@ fn queued(case: &Case) -> Explanation {
         return Explanation::new("Queued", format!("It {said}.")).fix(format!(
             "Waiting will not help: recreate it to fit, or have the quota changed ({quotas})."
         ));
+    }
+    if let Some(fix) = causes.iter().find_map(|tag| gang_fix(tag.cause)) {
+        return Explanation::new("Queued", format!("It {said}.")).fix(fix);
+    }
+    if causes.iter().any(|tag| tag.cause == Cause::CohortFull) {
+        return Explanation::new("Queued", format!("It waits for room in {said}.")).fix(
+            "Those pods are evicted for it, unless its preemptionPolicy is Never, disruption budgets \
+             guard them, or it would still fit no GPU. Then it starts when they end.",
+        );
     }
     let mut queued = Explanation::new("Queued", format!("It waits for room in {said}."));
     if let Some(first) = causes.iter().find(|tag| tag.cause == Cause::BehindPod) {
@@ -122,8 +134,22 @@ fn unscheduled(case: &Case) -> Explanation {
     unschedulable.fix("An administrator sees what each GPU has free with `kubectl gpuquota nodes`.")
 }
 
+fn gang_fix(cause: Cause) -> Option<&'static str> {
+    match cause {
+        Cause::GangIncomplete => Some(
+            "A gang starts once gpuquota.io/gang-size pods exist that agree on that size. A Job needs \
+             at least that parallelism.",
+        ),
+        Cause::AwaitsGpus => placement_fix(cause),
+        _ => None,
+    }
+}
+
 fn placement_fix(cause: Cause) -> Option<&'static str> {
     Some(match cause {
+        Cause::AwaitsGpus => {
+            "It starts by itself when there are GPUs for it, and for all of its gang at once."
+        }
         Cause::GpusFull => {
             "It starts by itself when one GPU has room. Or ask for no more than that block, or split \
              the memory over several GPUs with gpuquota.io/gpu."

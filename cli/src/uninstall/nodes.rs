@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use gpuquota_crds::names::{GPU_RESOURCE, HARDWARE_LABEL, MEMORY_RESOURCE};
+use gpuquota_crds::names::{GPU_RESOURCE, HARDWARE_LABEL, MEMORY_RESOURCE, PERCENT_RESOURCE};
 use k8s_openapi::api::core::v1::Node;
 use kube::{
     Api, ResourceExt,
@@ -24,7 +24,7 @@ impl fmt::Display for Clear {
 impl Step for Clear {
     async fn take(&self, cluster: &Cluster) -> Result<(), Failure> {
         // Removed and never zeroed: a kubelet that restarts fails the pods that exceed a resource.
-        let resources = json!({MEMORY_RESOURCE: null, GPU_RESOURCE: null});
+        let resources = json!({MEMORY_RESOURCE: null, PERCENT_RESOURCE: null, GPU_RESOURCE: null});
         let patch = Patch::Merge(json!({
             "metadata": {"labels": {HARDWARE_LABEL: null}},
             "status": {"capacity": resources, "allocatable": resources},
@@ -43,5 +43,6 @@ fn is_marked(node: &Node) -> bool {
     let lists = node.status.iter().flat_map(|status| [&status.capacity, &status.allocatable]);
     let mut resources = lists.flatten().flat_map(|list| list.keys());
     node.labels().contains_key(HARDWARE_LABEL)
-        || resources.any(|name| name == MEMORY_RESOURCE || name == GPU_RESOURCE)
+        || resources
+            .any(|name| [MEMORY_RESOURCE, PERCENT_RESOURCE, GPU_RESOURCE].contains(&name.as_str()))
 }

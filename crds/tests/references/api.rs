@@ -1,7 +1,7 @@
 //! `api.md`, from the CRDs' schemas.
 
 use gpuquota_crds::{
-    GpuMemoryQuota, GpuNode,
+    ClusterGpuMemoryQuota, GpuMemoryQuota, GpuNode,
     size::{MAX_SIZE, MIN_SIZE},
 };
 use kube::CustomResourceExt;
@@ -18,7 +18,7 @@ fn the_api_reference_matches_the_types() {
          also be 0.\nA pod's resources and annotations are in [pods-and-quotas](../pods-and-quotas.md), and its conditions in\n\
          [status](../status.md).\n"
     );
-    for crd in [GpuMemoryQuota::crd(), GpuNode::crd()] {
+    for crd in [GpuMemoryQuota::crd(), ClusterGpuMemoryQuota::crd(), GpuNode::crd()] {
         page += &section(&json!(crd.spec));
     }
     drift::check("../docs/reference/api.md", &page);

@@ -3,6 +3,7 @@
 use anyhow::Context;
 use gpuquota_crds::{
     gpu_selector::{self, Policy},
+    nomination::Nomination,
     pod_limits,
     pod_request::{DeclaredRequest, MAX_CONTAINER_GPUS},
     record,
@@ -43,6 +44,9 @@ fn choice(pod: &Pod, declared: DeclaredRequest, policy: Policy) -> anyhow::Resul
     let mut request = gpuquota_crds::placement::request(pod, policy);
     let position = request.containers.iter().position(|one| one.0 == declared.container.name);
     request.containers.drain(..position.unwrap_or_default());
-    let suggested = record::choice(pod.annotations()).remove(&declared.container.name);
-    Ok(GpuChoice::Choose { request, suggested: suggested.unwrap_or_default() })
+    // Another scheduler's pod may still have had GPUs kept for it.
+    let kept = || Nomination::read(pod.annotations())?.place?.gpus.remove(&declared.container.name);
+    let suggested =
+        record::choice(pod.annotations()).remove(&declared.container.name).or_else(kept);
+    Ok(GpuChoice::Choose { request: Box::new(request), suggested: suggested.unwrap_or_default() })
 }

@@ -11,7 +11,7 @@ pub(crate) enum GpuChoice {
     /// The caller has chosen.
     Given { gpus: Vec<String>, per_gpu: Bytes },
     /// For the request's first container: `suggested` where that still fits, or else the best.
-    Choose { request: Request, suggested: Vec<String> },
+    Choose { request: Box<Request>, suggested: Vec<String> },
     /// The pod's request cannot be read, for this reason.
     Invalid(String),
 }
@@ -33,8 +33,10 @@ pub(super) fn assign<'a>(
                 share.pod_uid != request.pod_uid && is_leaving(&share.pod_uid)
             });
             let chosen = chosen.map_err(|never| never.to_string())?;
-            new.gpus = chosen.into_iter().map(|index| gpus[index].id.clone()).collect();
-            new.per_gpu = request.containers.first().map(|one| one.1.per_gpu).unwrap_or_default();
+            let chosen = || chosen.iter().map(|&index| &views[index]);
+            new.gpus = chosen().map(|gpu| gpu.id.clone()).collect();
+            new.per_gpu =
+                request.containers.first().map(|one| one.1.on_each(chosen())).unwrap_or_default();
             (new.exclusive, new.job) = (request.selector.exclusive, request.job);
         }
     }
@@ -57,9 +59,12 @@ pub(super) fn offered(gpu: &GpuReading) -> Bytes {
 
 fn view<'a>(
     gpu: &GpuReading,
-    allocations: impl Iterator<Item = &'a Allocation>,
+    allocations: impl Iterator<Item = &'a Allocation> + Clone,
 ) -> placement::GpuCapacity {
+    let allocations = allocations.filter(|one| one.gpus.contains(&gpu.id));
+    let loan = |one: &Allocation| one.held_on(&gpu.id).saturating_sub(one.per_gpu);
     placement::GpuCapacity {
+        lent: allocations.clone().map(loan).sum(),
         id: gpu.id.clone(),
         vendor: gpu.vendor.name().into(),
         model: gpu.model.clone(),
@@ -67,7 +72,7 @@ fn view<'a>(
         available: gpu.unavailable().is_none(),
         unmanaged: gpu.usable.saturating_sub(offered(gpu)),
         usable: gpu.usable,
-        shares: allocations.filter(|one| one.gpus.contains(&gpu.id)).map(share).collect(),
+        shares: allocations.map(share).collect(),
     }
 }
 

@@ -195,10 +195,10 @@ fn each_reason_to_wait_has_its_cause() {
     world.run(2);
     assert_eq!((running(&world), obstacle(&world, "a")), ("a".into(), None));
 
-    let share = gpuquota_crds::pod_request::ContainerRequest { gpus: 1, per_gpu: Bytes::gib(17) };
+    let share = gpuquota_crds::pod_request::ContainerRequest::sized(1, Bytes::gib(17));
     let request = Request { containers: vec![("main".into(), share)], ..Request::default() };
     let (namespace, pod, slots, limit, priority) = Default::default();
-    let gpus = GpuChoice::Choose { request, suggested: Vec::new() };
+    let gpus = GpuChoice::Choose { request: Box::new(request), suggested: Vec::new() };
     world.apply(Event::Prepare(
         Preparation { id: id("huge"), namespace, pod, slots, limit, priority, gpus }.into(),
     ));

@@ -8,16 +8,21 @@ use std::{
 
 use gpuquota_daemon::watch::Key;
 
-use crate::{pod::GpuPod, quota::QuotaObject};
+use super::version::is_older;
+use crate::{node_filter::NodeFilter, pod::GpuPod, quota::QuotaObject};
+
+const SHARED_FILTERS: usize = 32;
 
 #[derive(Default)]
-pub(crate) struct Namespaces(RefCell<HashMap<String, Namespace>>);
+pub(crate) struct Namespaces {
+    by_name: RefCell<HashMap<String, Namespace>>,
+    filters: RefCell<Vec<Rc<NodeFilter>>>,
+}
 
 #[derive(Default)]
 struct Namespace {
     pods: HashMap<String, Rc<GpuPod>>,
-    quotas: BTreeMap<String, QuotaObject>,
-    is_terminating: bool,
+    quotas: BTreeMap<String, Rc<QuotaObject>>,
 }
 
 impl Namespaces {
@@ -29,23 +34,36 @@ impl Namespaces {
         self.read(namespace, |all| all.pods.values().cloned().collect())
     }
 
-    pub(crate) fn quotas(&self, namespace: &str) -> Vec<QuotaObject> {
+    pub(crate) fn all_pods(&self) -> Vec<Rc<GpuPod>> {
+        self.by_name.borrow().values().flat_map(|all| all.pods.values()).cloned().collect()
+    }
+
+    pub(crate) fn quotas(&self, namespace: &str) -> Vec<Rc<QuotaObject>> {
         self.read(namespace, |all| all.quotas.values().cloned().collect())
     }
 
     /// By namespace and name.
     pub(crate) fn all_quotas(&self) -> Vec<([String; 2], QuotaObject)> {
-        let namespaces = self.0.borrow();
+        let namespaces = self.by_name.borrow();
         let quotas = namespaces.iter().flat_map(|(namespace, all)| {
             all.quotas
                 .iter()
-                .map(|(name, quota)| ([namespace.clone(), name.clone()], quota.clone()))
+                .map(|(name, quota)| ([namespace.clone(), name.clone()], (**quota).clone()))
         });
         quotas.collect()
     }
 
-    pub(crate) fn is_terminating(&self, namespace: &str) -> bool {
-        self.read(namespace, |all| all.is_terminating)
+    /// Gives the pod the node filter of a recent pod that has the same, as a workload's all do.
+    pub(crate) fn share(&self, mut pod: GpuPod) -> Rc<GpuPod> {
+        if let Some(filter) = &mut pod.filter {
+            let mut recent = self.filters.borrow_mut();
+            match recent.iter().find(|other| *other == filter) {
+                Some(other) => *filter = other.clone(),
+                None => recent.insert(0, filter.clone()),
+            }
+            recent.truncate(SHARED_FILTERS);
+        }
+        Rc::new(pod)
     }
 
     /// Says whether it was stored, which it is not in place of a newer version.
@@ -69,7 +87,7 @@ impl Namespaces {
             let cached = all.quotas.get(&key.name);
             if cached.map_or(create, |it| !is_older(&quota.resource_version, &it.resource_version))
             {
-                all.quotas.insert(key.name.clone(), quota);
+                all.quotas.insert(key.name.clone(), Rc::new(quota));
             }
         });
     }
@@ -78,26 +96,17 @@ impl Namespaces {
         self.edit(&key.namespace, |all| all.quotas.remove(&key.name));
     }
 
-    pub(crate) fn set_terminating(&self, namespace: &str, is_terminating: bool) {
-        self.edit(namespace, |all| all.is_terminating = is_terminating);
-    }
-
     fn read<T: Default>(&self, name: &str, read: impl FnOnce(&Namespace) -> T) -> T {
-        self.0.borrow().get(name).map(read).unwrap_or_default()
+        self.by_name.borrow().get(name).map(read).unwrap_or_default()
     }
 
     fn edit<T>(&self, name: &str, change: impl FnOnce(&mut Namespace) -> T) -> T {
-        let mut namespaces = self.0.borrow_mut();
+        let mut namespaces = self.by_name.borrow_mut();
         let namespace = namespaces.entry(name.into()).or_default();
         let outcome = change(namespace);
-        if namespace.pods.is_empty() && namespace.quotas.is_empty() && !namespace.is_terminating {
+        if namespace.pods.is_empty() && namespace.quotas.is_empty() {
             namespaces.remove(name);
         }
         outcome
     }
-}
-
-/// Versions of one kind of object are rising integers. Where they are not, nothing is older.
-fn is_older(version: &str, than: &str) -> bool {
-    matches!((version.parse::<u128>(), than.parse::<u128>()), (Ok(version), Ok(than)) if version < than)
 }

@@ -7,10 +7,12 @@ use std::{
 };
 
 use gpuquota_crds::{
-    names::{GPU_RESOURCE, HARDWARE_LABEL, MEMORY_RESOURCE},
+    names::{GPU_RESOURCE, HARDWARE_LABEL, MEMORY_RESOURCE, PERCENT_RESOURCE},
     node::{ContainerReport, NodeStatus},
+    placement,
 };
 use gpuquota_daemon::watch::Key;
+use gpuquota_placement::GpuCapacity;
 use gpuquota_size::Bytes;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
@@ -29,6 +31,8 @@ pub(crate) struct Nodes {
 pub(crate) struct NodeReport {
     silent: bool,
     hardware: Hardware,
+    /// With nobody on them.
+    gpus: Vec<GpuCapacity>,
     by_pod: HashMap<String, Vec<ContainerReport>>,
 }
 
@@ -42,7 +46,12 @@ impl From<NodeStatus> for NodeReport {
             of_pod.reserve_exact(1);
             of_pod.push(container);
         }
-        Self { silent, hardware, by_pod }
+        Self {
+            silent,
+            hardware,
+            gpus: status.gpus.iter().map(placement::capacity).collect(),
+            by_pod,
+        }
     }
 }
 
@@ -50,6 +59,7 @@ impl From<NodeStatus> for NodeReport {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Advertised {
     pub memory: Option<Bytes>,
+    pub percent: Option<u64>,
     pub hardware: Option<String>,
     /// The kubelet's word that an agent is registered.
     pub has_slots: bool,
@@ -58,11 +68,12 @@ pub(crate) struct Advertised {
 impl Advertised {
     pub(crate) fn of(node: &Node) -> Self {
         let capacity = node.status.as_ref().and_then(|status| status.capacity.as_ref());
-        let quantity = capacity.and_then(|capacity| capacity.get(MEMORY_RESOURCE));
+        let amount = |name| Some(capacity?.get(name)?.0.parse::<Bytes>().unwrap_or_default());
         let slots = node.status.as_ref().and_then(|it| it.allocatable.as_ref()?.get(GPU_RESOURCE));
         Self {
             has_slots: slots.is_some_and(|slots| slots.0 != "0"),
-            memory: quantity.map(|quantity| quantity.0.parse().unwrap_or_default()),
+            memory: amount(MEMORY_RESOURCE),
+            percent: amount(PERCENT_RESOURCE).map(Bytes::get),
             hardware: node.labels().get(HARDWARE_LABEL).cloned(),
         }
     }
@@ -78,6 +89,10 @@ impl Nodes {
         let reports = self.reports.borrow();
         let node = pod.node.as_ref().and_then(|node| reports.get(node));
         read(node.and_then(|node| node.by_pod.get(&pod.standing.uid)).map_or(&[], Vec::as_slice))
+    }
+
+    pub(crate) fn with_gpus<T>(&self, node: &str, read: impl FnOnce(&[GpuCapacity]) -> T) -> T {
+        read(self.reports.borrow().get(node).map_or(&[], |report| &report.gpus))
     }
 
     pub(crate) fn hardware(&self, node: &str) -> Hardware {

@@ -1,6 +1,6 @@
 //! A pod while it is being translated.
 
-use gpuquota_crds::names::{GPU_RESOURCE, LIMIT_ANNOTATION_PREFIX, MEMORY_RESOURCE};
+use gpuquota_crds::{names::LIMIT_ANNOTATION_PREFIX, pod_request};
 use gpuquota_size::Bytes;
 use serde_json::{Value, json};
 
@@ -35,15 +35,12 @@ impl Draft {
     pub(super) fn write(
         &mut self,
         request: &ForeignRequest,
-        gpu_size: Bytes,
+        gpu_size: Option<Bytes>,
     ) -> Result<String, String> {
-        let (share, limit) = request.resolve(gpu_size)?;
-        for list in ["limits", "requests"] {
-            let resources = &mut self.pod["spec"][request.list][request.index]["resources"][list];
-            resources[MEMORY_RESOURCE] = json!(share.total().to_string());
-            resources[GPU_RESOURCE] = json!(share.gpus.to_string());
-        }
-        let mut outcome = format!("{} became {MEMORY_RESOURCE}: {}", request.field, share.total());
+        let (share, limit) = request.resolve(gpu_size, &mut self.warnings)?;
+        pod_request::write(&mut self.pod["spec"][request.list][request.index]["resources"], share);
+        let (resource, amount) = pod_request::amount(share);
+        let mut outcome = format!("{} became {resource}: {amount}", request.field);
         if let Some(limit) = limit {
             let key = format!("{LIMIT_ANNOTATION_PREFIX}{}", request.name);
             if self.annotation(&key).is_some() {

@@ -1,16 +1,17 @@
 //! The cluster's GPUs by kind, and the size that "a whole GPU" stands for.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
 use gpuquota_crds::node::GpuReport;
-use gpuquota_placement::GpuSelector;
+use gpuquota_placement::{GpuSelector, NEGLIGIBLE};
 use gpuquota_size::Bytes;
 use k8s_openapi::api::core::v1::PodSpec;
 
-use super::{nodes::Node, text::printable};
+use super::text::printable;
+use crate::node_filter::{LabelTexts, Node, NodeFilter};
 
 /// GPUs of one model differ a little by driver version, so sizes within a fiftieth agree.
 const TOLERANCE: u64 = 50;
@@ -22,7 +23,7 @@ pub(crate) struct Inventory {
     /// For each kind, the nodes that have it and its identities there, in lower case.
     kinds: BTreeMap<Arc<Kind>, BTreeMap<usize, Vec<String>>>,
     gpu_by_id: HashMap<String, (Arc<Kind>, usize)>,
-    label_texts: HashSet<Arc<str>>,
+    label_texts: LabelTexts,
     /// By key, then value.
     nodes_by_label: HashMap<Arc<str>, HashMap<Arc<str>, Vec<usize>>>,
 }
@@ -34,6 +35,8 @@ pub(super) struct Kind {
     installed: Bytes,
     vendor: String,
     model: String,
+    /// Something outside pods, such as a display server, holds a part of it.
+    is_shared: bool,
 }
 
 impl Inventory {
@@ -49,6 +52,7 @@ impl Inventory {
                 installed: gpu.total_bytes,
                 vendor: gpu.vendor,
                 model: gpu.model,
+                is_shared: gpu.unmanaged_bytes > NEGLIGIBLE,
             }));
             let id = gpu.id.to_lowercase();
             self.gpu_by_id.insert(id.clone(), (entry.key().clone(), node));
@@ -59,15 +63,7 @@ impl Inventory {
     /// Nodes that have not been added are passed over.
     pub(super) fn label_node(&mut self, name: &str, labels: &BTreeMap<String, String>) {
         let Some(&node) = self.node_by_name.get(name) else { return };
-        let mut shared = |text: &str| {
-            self.label_texts.get(text).cloned().unwrap_or_else(|| {
-                let text = Arc::<str>::from(text);
-                self.label_texts.insert(text.clone());
-                text
-            })
-        };
-        self.nodes[node].labels =
-            labels.iter().map(|(key, value)| (shared(key), shared(value))).collect();
+        self.nodes[node].labels = self.label_texts.share(labels);
         for (key, value) in &self.nodes[node].labels {
             let values = self.nodes_by_label.entry(key.clone()).or_default();
             values.entry(value.clone()).or_default().push(node);
@@ -76,7 +72,8 @@ impl Inventory {
 
     /// The kinds that the pod could be given. It looks at each node of a kind at most once.
     pub(super) fn eligible(&self, selector: &GpuSelector, pod: &PodSpec) -> BTreeSet<&Kind> {
-        let suits = |node: usize| self.nodes[node].suits(pod);
+        let filter = NodeFilter::of(pod);
+        let suits = |node: usize| filter.allows(&self.nodes[node]);
         if !selector.ids.is_empty() {
             let named = selector.ids.iter().filter_map(|id| {
                 let (kind, node) = self.gpu_by_id.get(id)?;
@@ -112,14 +109,13 @@ impl Inventory {
 }
 
 /// The size of a whole GPU for a pod that could be given these kinds, and perhaps a warning.
+/// `None` where only the GPU that it gets can tell.
 pub(super) fn gpu_size(
     eligible: &BTreeSet<&Kind>,
     configured: Option<Bytes>,
-) -> Result<(Bytes, Option<String>), String> {
-    const NEEDS: &str = "a whole GPU or a part of one needs the GPU's size";
-    const FIX: &str = "ask for memory in MiB, or set the chart's compat.gpuSize";
+) -> (Option<Bytes>, Option<String>) {
     match (configured, eligible.first().zip(eligible.last())) {
-        (Some(size), None) => Ok((size, None)),
+        (size, None) => (size, None),
         (Some(size), Some((smallest, largest))) => {
             // A size off the data sheet would never fit: the driver keeps some for itself.
             let meant = eligible.iter().find(|kind| kind.usable < size && size <= kind.installed);
@@ -131,18 +127,13 @@ pub(super) fn gpu_size(
                     "a whole GPU counts as {size} by compat.gpuSize, but the pod may use {kind}"
                 )
             });
-            Ok((size, warning))
+            (Some(size), warning)
         }
-        (None, None) => Err(format!("{NEEDS}, and no node has a GPU that this pod may use; {FIX}")),
-        (None, Some((smallest, largest))) if agree(smallest.usable, largest.usable) => {
-            Ok((smallest.usable, None))
+        (None, Some((smallest, largest))) => {
+            let is_plain =
+                agree(smallest.usable, largest.usable) && !eligible.iter().any(|it| it.is_shared);
+            (is_plain.then_some(smallest.usable), None)
         }
-        (None, Some((smallest, largest))) => Err(format!(
-            "{NEEDS}, and this pod may use both {} and {}; \
-             choose a model or a nodeSelector, {FIX}",
-            smallest.describe(),
-            largest.describe()
-        )),
     }
 }
 

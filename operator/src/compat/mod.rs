@@ -6,7 +6,6 @@ mod annotations;
 mod draft;
 mod inventory;
 mod inventory_cache;
-mod nodes;
 mod numbers;
 mod request;
 mod resources;
@@ -62,7 +61,7 @@ impl Reading {
 
     /// Whether `translate` will look at its inventory.
     pub(crate) fn needs_gpu_size(&self) -> bool {
-        self.requests.iter().any(|request| request.relative_field().is_some())
+        self.requests.iter().any(ForeignRequest::is_relative)
     }
 
     pub(crate) fn translate(
@@ -71,13 +70,12 @@ impl Reading {
         configured_size: Option<Bytes>,
     ) -> Result<Translated, String> {
         let Self { mut draft, requests } = self;
-        let mut gpu_size = Bytes::ZERO;
-        if let Some(field) = requests.iter().find_map(ForeignRequest::relative_field) {
+        let mut gpu_size = None;
+        if requests.iter().any(ForeignRequest::is_relative) {
             let pod = subset::pod(&draft.pod)?;
             let selector = gpu_selector::read(&pod).map_err(|error| error.to_string())?;
             let eligible = inventory.eligible(&selector, &pod.spec.unwrap_or_default());
-            let (size, warning) = inventory::gpu_size(&eligible, configured_size)
-                .map_err(|cause| format!("{field}: {cause}"))?;
+            let (size, warning) = inventory::gpu_size(&eligible, configured_size);
             draft.warnings.extend(warning);
             gpu_size = size;
         }

@@ -17,6 +17,13 @@ pub(super) enum Amount {
 impl Amount {
     pub(super) const WHOLE_GPU: Self = Self::Millionths(MILLION);
 
+    /// A part in whole percent, rounded down, and whether that is exact. `None` for less than one.
+    pub(super) fn percent(self) -> Option<(u8, bool)> {
+        let Self::Millionths(part) = self else { return None };
+        let percent = u8::try_from(part / (MILLION / 100)).ok().filter(|&percent| percent > 0)?;
+        Some((percent, part.is_multiple_of(MILLION / 100)))
+    }
+
     /// A part rounds down, so that two halves fit on one GPU.
     pub(super) fn on(self, gpu_size: Bytes) -> Bytes {
         match self {

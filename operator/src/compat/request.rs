@@ -77,20 +77,26 @@ impl ForeignRequest {
         }
     }
 
-    /// A field that has no meaning without the GPU's size.
-    pub(super) fn relative_field(&self) -> Option<&str> {
+    /// Whether it has no size without the GPU's.
+    pub(super) fn is_relative(&self) -> bool {
         let mut amounts = [Some(self.reservation()), self.limit.get()].into_iter().flatten();
-        amounts.find(|(amount, _)| matches!(amount, Amount::Millionths(_))).map(|(_, field)| field)
+        amounts.any(|(amount, _)| matches!(amount, Amount::Millionths(_)))
     }
 
-    /// The container's share, and its limit over all of its GPUs.
+    /// The container's share, and its limit over all of its GPUs. With no `gpu_size`, a part of a
+    /// GPU becomes a percentage.
     pub(super) fn resolve(
         &self,
-        gpu_size: Bytes,
+        gpu_size: Option<Bytes>,
+        warnings: &mut Vec<String>,
     ) -> Result<(ContainerRequest, Option<Bytes>), String> {
         let gpus = self.gpus.get().map_or(1, |(gpus, _)| gpus);
+        if gpu_size.is_none() && self.is_relative() {
+            return Ok((ContainerRequest::relative(gpus, self.percent(warnings)?), None));
+        }
+        let gpu_size = gpu_size.unwrap_or_default();
         let share = |(amount, field): (Amount, &str)| {
-            let share = ContainerRequest { gpus, per_gpu: amount.on(gpu_size) };
+            let share = ContainerRequest::sized(gpus, amount.on(gpu_size));
             if share.per_gpu < MIN_SIZE {
                 let size = share.per_gpu;
                 Err(format!("{field}: comes to {size}, under the minimum of {MIN_SIZE} a GPU"))
@@ -108,6 +114,24 @@ impl ForeignRequest {
             return Err(format!("{field}: {limit} is under the request of {request}; raise it"));
         }
         Ok((reserved, Some(limit.total())))
+    }
+
+    fn percent(&self, warnings: &mut Vec<String>) -> Result<u8, String> {
+        const UNKNOWN: &str = "the size of the pod's GPU is not known yet";
+        const FIX: &str = "choose a model or a nodeSelector, ask for memory in MiB, or set the chart's compat.gpuSize";
+        let (amount, field) = self.reservation();
+        if let Some((_, field)) = self.limit.get().filter(|(limit, _)| *limit != amount) {
+            return Err(format!(
+                "{field}: {UNKNOWN}, so a limit cannot be set apart from the request; {FIX}"
+            ));
+        }
+        let (percent, is_exact) = amount
+            .percent()
+            .ok_or_else(|| format!("{field}: is under 1%, and {UNKNOWN}; {FIX}"))?;
+        if !is_exact {
+            warnings.push(format!("{field}: is rounded down to {percent}%, since {UNKNOWN}"));
+        }
+        Ok(percent)
     }
 
     /// A limit alone is also the request, and with neither the container gets whole GPUs.

@@ -205,11 +205,29 @@ fn a_whole_gpu_is_one_of_those_that_the_pod_may_use() {
 }
 
 #[test]
-fn where_gpus_differ_or_none_is_known_only_the_chart_gives_the_size() {
+fn where_gpus_differ_or_none_is_known_a_part_is_a_percentage_unless_the_chart_gives_the_size() {
     let whole = asking(json!({"nvidia.com/gpu": "1"}));
-    let refusal = |gpus| among(&gpus, None, &whole).err().unwrap();
-    assert!(refusal(two_sizes()).contains("Tesla T4 (15935Mi usable) and NVIDIA A100 (40500Mi"));
-    assert!(refusal(Inventory::default()).contains("no node has a GPU that this pod may use"));
+    let percent = |part: &str| json!({"gpuquota.io/memory-percent": part, "gpuquota.io/gpu": "1"});
+    let mut with_display = Inventory::default();
+    with_display.add_node(
+        "a",
+        vec![GpuReport { unmanaged_bytes: Bytes::mib(300), ..gpu("a", "nvidia", "T4", 15935) }],
+    );
+    for gpus in [two_sizes(), Inventory::default(), with_display] {
+        assert_eq!(limits(&among(&gpus, None, &whole).unwrap(), 0), &percent("100"));
+    }
+    let unsized_part = |annotations| among(&two_sizes(), None, &annotated(annotations));
+    let eighth = unsized_part(json!({"gpu-fraction": "0.125"})).unwrap();
+    assert!(
+        limits(&eighth, 0) == &percent("12") && eighth.warnings[0].contains("rounded down to 12%")
+    );
+    assert!(unsized_part(json!({"gpu-fraction": "0.005"})).err().unwrap().contains("is under 1%"));
+    assert!(
+        unsized_part(json!({"gpu-fraction": "0.5", LIMIT: "9Gi"}))
+            .err()
+            .unwrap()
+            .contains("compat.gpuSize")
+    );
 
     for (gpus, configured, size, warnings) in [
         (Inventory::default(), 16384, "16Gi", 0),

@@ -1,217 +1,219 @@
-//! Quota admission for one namespace: read, plan, record by compare-and-swap, remove the gates.
+//! Quota admission for one domain: read, plan, record by compare-and-swap, remove the gates.
 //!
-//! No lease is needed for this to be safe. A gate is removed only after every quota has recorded a
-//! claim for the pod, and a plan that admits reads the quotas first and the pods second. So each
-//! pod that another leader admits is among the pods read, or among the claims read, or its claim
-//! makes our own write to the quota fail.
+//! No lease is needed for this to be safe. A gate is removed only after every quota that the pod
+//! depends on has recorded a claim for it, and a plan that admits reads the quotas first and the
+//! pods second. So each pod that another leader admits is among the pods read, or among the claims
+//! read, or its claim makes our own write to a quota fail. docs/architecture.md has the argument.
 //!
 //! The pods are read from the API server only where another has written a quota since the cache
 //! was last seen to hold all of that quota's pods. Otherwise every admission since has been ours.
 //! New pods need no reading at all where the cache also has the quotas that the webhook has just read.
 
 use std::{
-    collections::HashSet,
-    rc::Rc,
-    time::{Duration, SystemTime},
+    collections::{HashMap, HashSet},
+    time::Duration,
 };
 
 use futures::{StreamExt, stream};
-use gpuquota_crds::{
-    names::{MANAGED_LABEL, QUOTA_GATE},
-    record,
-};
-use gpuquota_daemon::{
-    api::Collection,
-    list::{PAGE_SIZE, Pager},
-    watch::Key,
-};
-use gpuquota_quota::{Admission, Pod as _, Usage};
-use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
-use kube::api::{ListParams, Patch, PatchParams};
+use gpuquota_crds::{names::QUOTA_GATE, placement, record};
+use gpuquota_quota::{Admission, Pod as _, Stage, Usage};
 use serde_json::{Value, json};
 
-use super::quota_status::write as write_quota;
+use super::{
+    pod_writes::{annotating, swap},
+    quota_status::write as write_quota,
+};
 use crate::{
-    handlers,
+    cache::{Subject, is_older},
+    hardware,
     metrics::ADMISSIONS,
+    planning::{Fleet, Snapshot},
     pod::GpuPod,
     queue::Priority,
-    quota::{self, QuotaObject, StoredQuota},
+    quota::{self, QuotaObject},
     quota_status::{self, PodUsage},
-    subset::PodFields,
     term::{QuotaUpdate, Term},
 };
 
 const CONCURRENT_WRITES: usize = 16;
 /// How long a quota that the watch has yet to show can be overlooked. A pod's age is in whole seconds.
 const NEW_FOR: Duration = Duration::from_secs(2);
+/// How often a domain is planned again while room is kept for a gang's lost member.
+const VACANCY_CHECK: Duration = Duration::from_secs(5);
 
 type Plan<'a> = gpuquota_quota::Plan<'a, GpuPod>;
 
-struct Snapshot {
-    quotas: Vec<QuotaObject>,
-    pods: Vec<Rc<GpuPod>>,
-}
-
-pub(super) async fn reconcile(term: &Term, namespace: &str) -> kube::Result<()> {
-    let cache = &term.cache.namespaces;
-    let cached = Snapshot { quotas: cache.quotas(namespace), pods: cache.pods(namespace) };
-    term.accounts.retain(namespace, &cached.quotas);
-    // Its quotas may be deleted before its pods, which must not start on that account.
-    if cache.is_terminating(namespace) {
+pub(super) async fn reconcile(term: &Term, subject: Subject) -> kube::Result<()> {
+    let representative = term.cache.teams.representative(subject.clone());
+    if representative != subject {
+        term.waiting.domains.borrow_mut().remove(&subject);
+        term.work.domains.push_now(representative);
         return Ok(());
     }
-    let guess = cached.plan();
-    if guess.admissions.is_empty() && cached.claims_are_spent() {
-        return apply(term, namespace, &cached, guess).await;
+    let cached = Snapshot::cached(term, &subject);
+    let fleet = Fleet::new(term, &cached.pods);
+    let guess = gpuquota_quota::plan(&cached.with(&fleet));
+    match fleet.was_asked_for_kinds() {
+        true => term.waiting.on_hardware.borrow_mut().insert(subject.clone()),
+        false => term.waiting.on_hardware.borrow_mut().remove(&subject),
+    };
+    queue_what_follows(term, &subject, &cached, &guess);
+    if guess.admissions.is_empty() && claims_are_spent(&cached) {
+        return apply(term, &cached, guess).await;
     }
     // A list so soon after the webhook's would wait 100 ms for the API server's own cache.
-    if cached.suffices_for(&guess)
-        && term.accounts.cover(namespace, &cached.quotas)
-        && apply(term, namespace, &cached, guess).await.is_ok()
+    if suffices_for(&cached, &guess)
+        && term.accounts.cover(&cached.quotas)
+        && apply(term, &cached, guess).await.is_ok()
     {
         return Ok(());
     }
-    let quotas = quota::list(&term.client, namespace, StoredQuota::whole).await?;
-    let is_accounted = term.accounts.cover(namespace, &quotas);
-    let pods = match is_accounted {
-        true => cache.pods(namespace),
-        false => read_pods(term, namespace, &cached).await?,
+    let mut live = Snapshot::read(term, &subject).await?;
+    let is_accounted = term.accounts.cover(&live.quotas);
+    match is_accounted {
+        true => live.take_cached_pods(term),
+        false => live.read_pods(term).await?,
+    }
+    let fleet = Fleet::new(term, &live.pods);
+    let plan = gpuquota_quota::plan(&live.with(&fleet));
+    let is_current = |name: &str| {
+        let both = term.cache.teams.namespace(name).zip(live.namespaces.get(name));
+        both.is_some_and(|(cached, read)| {
+            !is_older(&cached.resource_version, &read.resource_version)
+        })
     };
-    let live = Snapshot { quotas, pods };
-    let plan = live.plan();
-    for (quota, usage) in live.quotas.iter().zip(&plan.usages).filter(|_| !is_accounted) {
-        term.accounts.check(&term.cache, namespace, quota, &usage.holders);
+    for (quota, usage) in live.quotas.iter().zip(plan.usages()).filter(|_| !is_accounted) {
+        term.accounts.check(&term.cache, quota, &usage.holders, is_current);
     }
-    apply(term, namespace, &live, plan).await
+    apply(term, &live, plan).await
 }
 
-impl Snapshot {
-    fn plan(&self) -> Plan<'_> {
-        let quotas: Vec<_> = self.quotas.iter().map(|object| &object.quota).collect();
-        let pods: Vec<&GpuPod> = self.pods.iter().map(Rc::as_ref).collect();
-        gpuquota_quota::plan(&quotas, &pods, SystemTime::now())
-    }
-
-    /// Whether the plan admits only new pods, which were created under these very quotas.
-    fn suffices_for(&self, plan: &Plan) -> bool {
-        let known = Some(quota::fingerprint(&self.quotas));
-        let is_new = |pod: &GpuPod| {
-            pod.quotas_seen == known && pod.standing.created.elapsed().unwrap_or_default() < NEW_FOR
-        };
-        !plan.admissions.is_empty() && plan.admissions.iter().all(|one| is_new(one.pod))
-    }
-
-    /// A gate never comes back, so this much can be known from a stale cache.
-    fn claims_are_spent(&self) -> bool {
-        let claims = self.quotas.iter().flat_map(|quota| &quota.status.admitting);
-        let mut open: HashSet<_> = claims.map(|claim| &claim.uid).collect();
-        for pod in self.pods.iter().filter(|pod| !pod.is_gated()) {
-            open.remove(&pod.standing.uid);
-        }
-        open.is_empty()
+fn queue_what_follows(term: &Term, subject: &Subject, snapshot: &Snapshot, plan: &Plan) {
+    let needs_upkeep = |pod: &GpuPod| {
+        pod.place().is_some()
+            || pod.may_be_requeued()
+            || pod.standing.provisional_since.is_some() && !pod.is_bound()
+    };
+    let waits = snapshot.pods.iter().any(|pod| needs_upkeep(pod))
+        || plan
+            .demands
+            .iter()
+            .any(|it| it.needs_place || !it.is_queued() || !plan.ways(it).is_empty());
+    match waits {
+        true => term.waiting.domains.borrow_mut().insert(subject.clone()),
+        false => term.waiting.domains.borrow_mut().remove(subject),
+    };
+    term.queue_preemption();
+    if !snapshot.lost.is_empty() {
+        term.work.domains.push(subject.clone(), Priority::Routine, VACANCY_CHECK);
     }
 }
 
-async fn read_pods(
-    term: &Term,
-    namespace: &str,
-    cached: &Snapshot,
-) -> kube::Result<Vec<Rc<GpuPod>>> {
-    // Pods that the webhook never saw are never gated, so no admission can race with them.
-    let mut pods: Vec<_> = cached.pods.iter().filter(|pod| !pod.is_labelled()).cloned().collect();
-    let collection = Collection::of::<Pod>(&term.client, Some(namespace));
-    let mut pager =
-        Pager::new(&collection, ListParams::default().labels(MANAGED_LABEL).limit(PAGE_SIZE));
-    while let Some(pod) = pager.next::<PodFields>().await? {
-        pods.extend(GpuPod::of(&pod.into()).map(Rc::new));
+/// Whether the plan admits only new pods, which were created under these very quotas.
+fn suffices_for(snapshot: &Snapshot, plan: &Plan) -> bool {
+    let mut known = HashMap::new();
+    let mut is_new = |pod: &GpuPod| {
+        let namespace = &pod.key.namespace;
+        let known = known.entry(namespace.clone()).or_insert_with(|| {
+            let labels = &snapshot.namespaces.get(namespace)?.labels;
+            let spanning = snapshot.quotas.iter().filter(|one| one.quota.spans(namespace, labels));
+            Some(quota::fingerprint(spanning.map(AsRef::as_ref)))
+        });
+        pod.quotas_seen == *known && pod.standing.created.elapsed().unwrap_or_default() < NEW_FOR
+    };
+    !plan.admissions.is_empty() && plan.admissions.iter().all(|one| is_new(one.pod))
+}
+
+/// A pod never returns to an earlier version, so this much can be known from a stale cache.
+fn claims_are_spent(snapshot: &Snapshot) -> bool {
+    let claims = snapshot.quotas.iter().flat_map(|one| &one.quota.claims);
+    let mut open: Vec<_> = claims.map(|(uid, claim)| (uid, &claim.version)).collect();
+    let uids: HashSet<_> = open.iter().map(|(uid, _)| *uid).collect();
+    for pod in snapshot.pods.iter().filter(|pod| uids.contains(&pod.standing.uid)) {
+        let is_past = |version| !pod.is_queued() && is_older(version, &pod.resource_version);
+        open.retain(|(uid, version)| **uid != pod.standing.uid || !is_past(version));
     }
-    Ok(pods)
+    open.is_empty()
 }
 
 /// Carries on past a failed write, so that one quota or pod cannot hold up the others.
-async fn apply(
-    term: &Term,
-    namespace: &str,
-    snapshot: &Snapshot,
-    plan: Plan<'_>,
-) -> kube::Result<()> {
-    let quotas = snapshot.quotas.iter().zip(&plan.usages);
-    let claims: Vec<_> =
-        quotas.filter_map(|(quota, usage)| stage_status(term, namespace, quota, usage)).collect();
-    let swaps = stream::iter(&claims)
-        .map(async |(key, update)| (key, write_quota(term, key, update).await));
+async fn apply(term: &Term, snapshot: &Snapshot, plan: Plan<'_>) -> kube::Result<()> {
+    let quotas = snapshot.quotas.iter().zip(plan.usages()).enumerate();
+    let claims: Vec<_> = quotas
+        .filter_map(|(index, (quota, usage))| Some((index, stage_status(term, quota, usage)?)))
+        .collect();
+    let swaps = stream::iter(&claims).map(async |(index, update)| {
+        (*index, write_quota(term, &snapshot.quotas[*index].key, update).await)
+    });
     let swaps: Vec<_> = swaps.buffer_unordered(CONCURRENT_WRITES).collect().await;
     let unrecorded: HashSet<_> =
-        swaps.iter().filter(|(_, swap)| swap.is_err()).map(|(key, _)| &key.name).collect();
+        swaps.iter().filter(|(_, swap)| swap.is_err()).map(|(index, _)| *index).collect();
     for (pod, verdict) in plan.verdicts {
         term.set_verdict(pod, verdict);
     }
 
     let recorded = (plan.admissions.into_iter())
-        .filter(|admission| !admission.quotas.iter().any(|name| unrecorded.contains(name)));
+        .filter(|admission| !admission.guards.iter().any(|quota| unrecorded.contains(quota)));
     let admissions = recorded.map(|admission| {
-        let patch = gate_removal(term, &admission);
+        let patch = admitting(term, &admission);
         term.set_verdict(admission.pod, admission.verdict);
-        (admission.pod, patch)
+        (admission.pod, patch, true)
     });
-    let revocations = plan.revocations.into_iter().map(|pod| {
-        (pod, json!({"metadata": {"annotations": record::at_revocation(&pod.resource_version)}}))
+    let revocations = (plan.revocations.into_iter())
+        .map(|pod| (pod, annotating(record::at_revocation(&pod.resource_version)), false));
+    let writes = stream::iter(admissions.chain(revocations)).map(async |(pod, patch, admits)| {
+        ADMISSIONS.add([], swap(term, pod, patch).await? && admits);
+        Ok(())
     });
-    let writes =
-        stream::iter(admissions.chain(revocations)).map(|(pod, patch)| write_pod(term, pod, patch));
     let writes: Vec<_> = writes.buffer_unordered(CONCURRENT_WRITES).collect().await;
     swaps.into_iter().map(|(_, swap)| swap).chain(writes).collect()
 }
 
 /// Gives a status that has a new claim, and so must be written now. Any other is queued, so that
 /// admission never waits for the budget.
-fn stage_status(
-    term: &Term,
-    namespace: &str,
-    object: &QuotaObject,
-    usage: &Usage<GpuPod>,
-) -> Option<(Key, QuotaUpdate)> {
-    let key = Key { namespace: namespace.into(), name: object.quota.name.clone() };
+fn stage_status(term: &Term, object: &QuotaObject, usage: &Usage<GpuPod>) -> Option<QuotaUpdate> {
     let of_pod = |pod: &GpuPod| term.cache.nodes.with_reports(pod, PodUsage::of);
-    let status = quota_status::status(object, usage, of_pod, Timestamp::now());
+    let status = quota_status::status(object, usage, of_pod, term.now());
     let update = QuotaUpdate { resource_version: object.resource_version.clone(), status };
-    term.quota_updates.borrow_mut().remove(&key);
-    if !usage.claimants.iter().all(|&pod| object.quota.has_claim(pod)) {
-        return Some((key, update));
+    term.quota_updates.borrow_mut().remove(&object.key);
+    if !usage.is_recorded() {
+        return Some(update);
     }
     if update.status != object.status {
-        term.quota_updates.borrow_mut().insert(key.clone(), update);
-        term.work.quotas.push(key, Priority::Routine, Duration::ZERO);
+        term.quota_updates.borrow_mut().insert(object.key.clone(), update);
+        term.work.quotas.push(object.key.clone(), Priority::Routine, Duration::ZERO);
     }
     None
 }
 
-fn gate_removal(term: &Term, admission: &Admission<GpuPod>) -> Value {
-    let mut patch = json!({
-        "metadata": {"annotations": record::at_admission(&admission.quotas, admission.max_limit)},
-        "spec": {"schedulingGates": [{"name": QUOTA_GATE, "$patch": "delete"}]},
-    });
-    let request = admission.pod.node_request.as_ref();
-    if let Some(terms) = request.and_then(|it| it.affinity(&*term.cache.nodes.known_hardware())) {
-        let affinity = &mut patch["spec"]["affinity"]["nodeAffinity"];
-        affinity["requiredDuringSchedulingIgnoredDuringExecution"] =
-            json!({"nodeSelectorTerms": terms});
+fn admitting(term: &Term, admission: &Admission<GpuPod>) -> Value {
+    let Admission { pod, quotas, max_limit, allowance, is_provisional, .. } = admission;
+    let names = |cluster_wide| {
+        let own = quotas.iter().filter(|quota| quota.is_cluster_wide() == cluster_wide);
+        own.map(|quota| quota.name.clone()).collect()
+    };
+    let mut patch = annotating(record::at_admission(&record::Terms {
+        quotas: names(false),
+        cluster_quotas: names(true),
+        max_limit: *max_limit,
+        allowance: allowance.clone(),
+        provisional_since: is_provisional.then(|| term.now()),
+    }));
+    if pod.standing.stage != Stage::Requeued {
+        patch["spec"] = json!({"schedulingGates": [{"name": QUOTA_GATE, "$patch": "delete"}]});
     }
-    patch
-}
-
-/// Writes only to the version of the pod that was planned for, which is what a claim names.
-async fn write_pod(term: &Term, pod: &GpuPod, mut patch: Value) -> kube::Result<()> {
-    let removes_gate = patch.get("spec").is_some();
-    patch["metadata"]["resourceVersion"] = json!(pod.resource_version);
-    let pods = Collection::of::<Pod>(&term.client, Some(&pod.key.namespace));
-    match pods.patch(&pod.key.name, &PatchParams::default(), Patch::Strategic(patch)).await {
-        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
-        written => {
-            handlers::wrote_pod(term, written?.read()?);
-            ADMISSIONS.add([], removes_gate);
-            Ok(())
+    // The extender does better, and says why a node is unfit.
+    if let Some(filter) = pod.filter.as_ref().filter(|_| !pod.standing.has_our_scheduler) {
+        let request = placement::within(allowance, pod.request.clone());
+        let unfit = hardware::unfit(request, &*term.cache.nodes.known_hardware());
+        let node = pod.place().filter(|_| pod.standing.gang.is_some()).map(|it| it.node.as_str());
+        if let Some(terms) =
+            hardware::affinity(filter.terms.as_deref().unwrap_or_default(), unfit, node)
+        {
+            let affinity = &mut patch["spec"]["affinity"]["nodeAffinity"];
+            affinity["requiredDuringSchedulingIgnoredDuringExecution"] =
+                json!({"nodeSelectorTerms": terms});
         }
     }
+    patch
 }

@@ -2,12 +2,17 @@
 
 mod admission;
 mod capacity;
+mod eviction;
 mod heartbeat;
+mod nominations;
 mod pod_status;
+mod pod_writes;
+mod preemption;
 mod quota_status;
 mod stranded;
 #[cfg(test)]
 mod tests;
+mod volumes;
 
 use futures::FutureExt;
 
@@ -15,15 +20,16 @@ use crate::term::Term;
 
 /// Runs for ever. `namespace` is gpuquota's own.
 pub(crate) async fn run(term: &Term, namespace: &str) {
-    let admission =
-        |name: String| async move { admission::reconcile(term, &name).await }.boxed_local();
+    let admission = |subject| admission::reconcile(term, subject).boxed_local();
+    let preemption = |()| preemption::reconcile(term).boxed_local();
     let quota = |key| quota_status::reconcile(term, key).boxed_local();
     let pod = |key| pod_status::reconcile(term, key).boxed_local();
     let node = |name| capacity::reconcile(term, name).boxed_local();
     let agent = |node| heartbeat::reconcile(term, namespace, node).boxed_local();
     let stranded = |key| stranded::reconcile(term, key).boxed_local();
     tokio::join!(
-        term.work.namespaces.run("namespace", 4, &admission),
+        term.work.domains.run("namespace", 4, &admission),
+        term.work.preemption.run("preemption", 1, &preemption),
         term.work.quotas.run("quota", 4, &quota),
         term.work.pods.run("pod", 16, &pod),
         term.work.nodes.run("node", 4, &node),

@@ -21,7 +21,7 @@ pub(super) async fn reconcile(term: &Term, key: Key) -> kube::Result<()> {
         update.conditions.into_iter().map(|one| dated(one, &pod, now)).collect();
     let mut patch =
         json!({"metadata": {"uid": pod.standing.uid}, "status": {"conditions": conditions}});
-    if pod.is_gated() {
+    if pod.is_queued() {
         // Never mark as queued a pod that has been admitted meanwhile.
         patch["metadata"]["resourceVersion"] = json!(pod.resource_version);
     }

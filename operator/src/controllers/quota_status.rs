@@ -1,18 +1,18 @@
 //! Writes quotas' status by compare-and-swap.
 
-use gpuquota_crds::GpuMemoryQuota;
-use gpuquota_daemon::{api::Collection, watch::Key};
+use gpuquota_daemon::watch::Key;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
 use crate::{
-    quota::StoredQuota,
+    handlers,
+    quota::{self, StoredQuota},
     term::{QuotaUpdate, Term},
 };
 
 /// Writes, within the budget, a status that no admission waits for.
 pub(super) async fn reconcile(term: &Term, key: Key) -> kube::Result<()> {
-    let is_terminating = term.cache.namespaces.is_terminating(&key.namespace);
+    let is_terminating = term.cache.teams.is_terminating(&key.namespace);
     if is_terminating || !term.quota_updates.borrow().contains_key(&key) {
         term.quota_updates.borrow_mut().remove(&key);
         return Ok(());
@@ -34,14 +34,14 @@ pub(super) async fn reconcile(term: &Term, key: Key) -> kube::Result<()> {
 pub(super) async fn write(term: &Term, key: &Key, update: &QuotaUpdate) -> kube::Result<()> {
     let QuotaUpdate { resource_version, status } = update;
     let mut patch = json!({"metadata": {"resourceVersion": resource_version}, "status": status});
-    // A merge patch keeps what it leaves out.
-    if status.admitting.is_empty() {
-        patch["status"]["admitting"] = json!(null);
+    // A merge patch keeps what it leaves out, so a list that is absent is sent as null.
+    for list in ["admitting", "models"] {
+        patch["status"][list] = patch["status"][list].take();
     }
-    let quotas = Collection::of::<GpuMemoryQuota>(&term.client, Some(&key.namespace));
+    let quotas = quota::collection(&term.client, key);
     let answer = quotas.patch_status(&key.name, &PatchParams::default(), Patch::Merge(patch));
     let written = answer.await?.read::<StoredQuota>()?.whole();
     term.accounts.advance(key, resource_version, &written.resource_version);
-    term.cache.namespaces.put_quota(key, written, false);
+    handlers::wrote_quota(term, written);
     Ok(())
 }

@@ -6,7 +6,7 @@ use kube::runtime::events::{Event, EventType};
 use crate::term::Term;
 
 pub(super) async fn reconcile(term: &Term, key: Key) -> kube::Result<()> {
-    let Some(pod) = term.live_pod(&key).filter(|pod| pod.awaits_our_scheduler) else {
+    let Some(pod) = term.live_pod(&key).filter(|pod| pod.awaits_our_scheduler()) else {
         return Ok(());
     };
     let note = "the scheduler gpuquota is switched off, and a pod's scheduler cannot be changed: \

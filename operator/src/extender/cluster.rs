@@ -43,6 +43,11 @@ impl Cluster {
         self.pods.get(key).is_some_and(|pod| pod.uid() == uid)
     }
 
+    /// The version of the pod to which its binding must be confined, if it must.
+    pub(super) fn version_to_bind(&self, key: &Key) -> Option<String> {
+        self.pods.get(key).filter(|pod| pod.may_be_requeued).map(|pod| pod.resource_version.clone())
+    }
+
     /// The nodes that the pod fits now.
     pub(super) fn fitting<'a>(&mut self, pod: &PodInfo, nodes: &[&'a str]) -> Vec<(Cost, &'a str)> {
         let shape = self.shapes.number(&pod.request);
@@ -80,7 +85,8 @@ impl Cluster {
     pub(super) fn reserve(&mut self, key: &Key, node: &str) -> Result<Choice, String> {
         let pod = self.pods.get(key).ok_or("the pod has gone")?.clone();
         match &pod.assignment {
-            Assignment::None | Assignment::Nominated(_) => {}
+            _ if pod.hold.is_some() => return Err("the pod waits for its quota or its gang".into()),
+            Assignment::None | Assignment::Nominated(_) | Assignment::Promised(..) => {}
             Assignment::Assumed(node, _) | Assignment::Bound(node, _) => {
                 return Err(format!("the pod is bound to {node} already"));
             }
@@ -94,9 +100,7 @@ impl Cluster {
                 "a worker of the same Job just took the GPU on {node}; trying again"
             ));
         }
-        let ids = |indices: Vec<usize>| indices.iter().map(|&one| gpus[one].id.clone()).collect();
-        let names = pod.request.containers.iter().map(|(name, _)| name.clone());
-        let choice: Choice = names.zip(placement.gpus.into_iter().map(ids)).collect();
+        let choice = placement.choice(&gpus, &pod.request);
         self.reassign(&pod, Assignment::Assumed(node.into(), choice.clone()));
         Ok(choice)
     }
@@ -105,7 +109,8 @@ impl Cluster {
     pub(super) fn release(&mut self, key: &Key, uid: &str) {
         let pod = self.pods.get(key).filter(|pod| pod.uid() == uid).cloned();
         if let Some(pod) = pod.filter(|pod| matches!(pod.assignment, Assignment::Assumed(..))) {
-            self.reassign(&pod, Assignment::None);
+            let promised = pod.promise.clone().map(|kept| Assignment::Promised(kept.0, kept.1));
+            self.reassign(&pod, promised.unwrap_or(Assignment::None));
         }
     }
 

@@ -6,11 +6,11 @@ use std::{
     sync::Arc,
 };
 
-use gpuquota_crds::{node::NodeStatus, placement, record::Choice};
+use gpuquota_crds::{node::NodeStatus, placement};
 use gpuquota_daemon::watch::Key;
-use gpuquota_placement::{Cost, GpuCapacity, GpuShare, Request, assign_gpus, place};
+use gpuquota_placement::{Cost, GpuCapacity, GpuShare, Seat, occupy, place};
 
-use super::pod::PodInfo;
+use super::pod::{Assignment, PodInfo};
 
 #[derive(Default)]
 pub(super) struct Node {
@@ -26,27 +26,25 @@ pub(super) struct Node {
     costs: Vec<Option<Option<Cost>>>,
 }
 
-/// What placement needs of a `GpuNode`. It does not change with usage.
+/// What placement needs of a `GpuNode`. It does not change with usage, but for loans.
 #[derive(PartialEq)]
 pub(super) struct Report {
     pub silent: bool,
     gpus: Vec<GpuCapacity>,
-    /// By pod UID.
-    choices: HashMap<String, Choice>,
+    /// By pod UID and container.
+    seats: HashMap<String, BTreeMap<String, Seat>>,
 }
 
 impl From<NodeStatus> for Report {
     fn from(status: NodeStatus) -> Self {
         let (silent, gpus) =
             (status.is_silent(), status.gpus.iter().map(placement::capacity).collect());
-        let mut choices = HashMap::<_, Choice>::new();
+        let mut seats = HashMap::<_, BTreeMap<_, _>>::new();
         for container in status.containers {
-            choices
-                .entry(container.pod_uid)
-                .or_default()
-                .insert(container.container, container.gpus);
+            let seat = Seat { gpus: container.gpus, reserved: Some(container.reserved_bytes) };
+            seats.entry(container.pod_uid).or_default().insert(container.container, seat);
         }
-        Self { silent, gpus, choices }
+        Self { silent, gpus, seats }
     }
 }
 
@@ -76,9 +74,19 @@ impl Node {
         self.costs.clear();
     }
 
-    /// The GPUs as this pod finds them: room that a pod of no lower priority has preempted is taken.
+    /// The GPUs as this pod finds them. What is promised to others is taken, and so is the room of
+    /// a pod of no lower priority that kube-scheduler has nominated.
     pub(super) fn gpus_for(&self, pod: &PodInfo) -> Cow<'_, [GpuCapacity]> {
         let mut gpus = Cow::Borrowed(self.gpus.as_slice());
+        if self
+            .pods
+            .get(&pod.key)
+            .is_some_and(|own| matches!(own.assignment, Assignment::Promised(..)))
+        {
+            gpus.to_mut()
+                .iter_mut()
+                .for_each(|gpu| gpu.shares.retain(|held| held.pod_uid != pod.uid()));
+        }
         let ahead =
             |other: &&Arc<PodInfo>| other.priority >= pod.priority && other.uid() != pod.uid();
         for nominee in self.nominees.iter().filter(ahead) {
@@ -86,9 +94,8 @@ impl Node {
                 self.pods.values().any(|one| one.deleting && one.uid() == held.pod_uid)
             };
             let later: Vec<_> = gpus.iter().map(|gpu| gpu.without(is_leaving)).collect();
-            let chosen = place(&later, &nominee.request).into_iter().flat_map(|all| all.gpus);
-            for (indices, (_, share)) in chosen.zip(&nominee.request.containers) {
-                add_share(gpus.to_mut(), indices, nominee.request.share(share.per_gpu));
+            if let Some(placement) = place(&later, &nominee.request) {
+                placement.occupy(gpus.to_mut(), &nominee.request);
             }
         }
         gpus
@@ -98,14 +105,18 @@ impl Node {
     ///
     /// Only pods that exist count. The agent holds a newcomer back until a deleted one's memory is free.
     pub(super) fn recount(&mut self) -> bool {
-        let (holders, nominees): (Vec<_>, Vec<_>) =
-            self.pods.values().cloned().partition(|pod| pod.assignment.choice().is_some());
+        let (nominees, holders): (Vec<_>, Vec<_>) = self
+            .pods
+            .values()
+            .cloned()
+            .partition(|pod| matches!(pod.assignment, Assignment::Nominated(_)));
         let report = self.report.as_ref().filter(|report| !report.silent && !self.is_unserved);
         let gpus = report.map(|report| report.occupied(holders)).unwrap_or_default();
         let has_gained = |(new, old): (&GpuCapacity, &GpuCapacity)| {
             new.id != old.id
                 || new.available && !old.available
                 || new.free() > old.free()
+                || new.reserved() < old.reserved()
                 || new.shares.len() < old.shares.len()
         };
         let gained = gpus.len() > self.gpus.len()
@@ -118,41 +129,18 @@ impl Node {
 }
 
 impl Report {
-    /// The agent's word counts first, then our own choice. The rest go where the agent will put them.
+    /// The agent's word counts first, then our own choice or the operator's.
     fn occupied(&self, mut holders: Vec<Arc<PodInfo>>) -> Vec<GpuCapacity> {
         holders.sort_by_key(|pod| pod.created);
-        let mut gpus = self.gpus.clone();
-        let mut unplaced = Vec::new();
-        for pod in &holders {
-            let choices = [self.choices.get(pod.uid()), pod.assignment.choice()];
-            let mut rest = Vec::new();
-            for (container, share) in &pod.request.containers {
-                match choices.iter().flatten().find_map(|choice| choice.get(container)) {
-                    Some(ids) => {
-                        let named = |&index: &usize| ids.contains(&self.gpus[index].id);
-                        let indices = (0..gpus.len()).filter(named);
-                        add_share(&mut gpus, indices, pod.request.share(share.per_gpu));
-                    }
-                    None => rest.push((container.clone(), *share)),
-                }
-            }
-            if !rest.is_empty() {
-                unplaced.push(Request { containers: rest, ..pod.request.clone() });
-            }
-        }
-        for mut request in unplaced {
-            while !request.containers.is_empty() {
-                let indices = assign_gpus(&gpus, &request, &[], |_| false).unwrap_or_default();
-                let (_, share) = request.containers.remove(0);
-                add_share(&mut gpus, indices, request.share(share.per_gpu));
-            }
-        }
+        let (mut gpus, requests) =
+            (self.gpus.clone(), Vec::from_iter(holders.iter().map(|it| &it.request)));
+        occupy(&mut gpus, &requests, |position, container| {
+            let pod = &holders[position];
+            let reported = self.seats.get(pod.uid()).and_then(|all| all.get(container)).cloned();
+            let chosen = pod.assignment.choice().or(pod.promise.as_ref().map(|kept| &kept.1));
+            reported
+                .or_else(|| Some(Seat { gpus: chosen?.get(container)?.clone(), reserved: None }))
+        });
         gpus
-    }
-}
-
-fn add_share(gpus: &mut [GpuCapacity], indices: impl IntoIterator<Item = usize>, held: GpuShare) {
-    for index in indices {
-        gpus[index].shares.push(held.clone());
     }
 }

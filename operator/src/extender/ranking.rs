@@ -12,8 +12,8 @@ const SHORTLIST: usize = 16;
 pub(super) fn shortlist<'a>(pod: &Pod, mut fitting: Vec<(Cost, &'a str)>) -> Vec<(Cost, &'a str)> {
     if !has_preferences(pod) {
         fitting.sort_unstable_by_key(|(cost, _)| *cost);
-        let least = fitting.first().map(|(cost, _)| flaws(cost));
-        fitting.retain(|(cost, _)| Some(flaws(cost)) == least);
+        let least = fitting.first().map(|(cost, _)| cost.flaws());
+        fitting.retain(|(cost, _)| Some(cost.flaws()) == least);
         fitting.truncate(SHORTLIST);
     }
     fitting
@@ -22,19 +22,15 @@ pub(super) fn shortlist<'a>(pod: &Pod, mut fitting: Vec<(Cost, &'a str)>) -> Vec
 /// One less for each step down from the best, and none for a node with flaws that another lacks.
 pub(super) fn scores(mut fitting: Vec<(Cost, &str)>) -> Vec<(&str, usize)> {
     fitting.sort_unstable_by_key(|(cost, _)| *cost);
-    let least = fitting.first().map(|(cost, _)| flaws(cost));
+    let least = fitting.first().map(|(cost, _)| cost.flaws());
     let equals = fitting.chunk_by(|a, b| a.0 == b.0).enumerate();
-    let score = |step, cost| match Some(flaws(cost)) == least {
+    let score = |step, cost: &Cost| match Some(cost.flaws()) == least {
         true => BEST.saturating_sub(step).max(1),
         false => 0,
     };
     equals
         .flat_map(|(step, nodes)| nodes.iter().map(move |(cost, node)| (*node, score(step, cost))))
         .collect()
-}
-
-fn flaws(cost: &Cost) -> (usize, usize) {
-    (cost.fellow_workers, cost.unlinked)
 }
 
 fn has_preferences(pod: &Pod) -> bool {

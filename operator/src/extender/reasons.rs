@@ -4,7 +4,10 @@ use gpuquota_crds::cause::Cause;
 use gpuquota_placement::{Misfit, Request, misfit};
 use gpuquota_size::Bytes;
 
-use super::{node::Node, pod::PodInfo};
+use super::{
+    node::Node,
+    pod::{Hold, PodInfo},
+};
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Reason {
@@ -46,7 +49,7 @@ pub(super) fn explain<'a>(
             Err((cause, text)) => (cause, text.into()),
             Ok(Misfit::NotWanted) => (
                 Cause::NoMatchingGpu,
-                "have no GPU of the vendor, model or identity that the pod's annotations ask for"
+                "have no GPU of the vendor, model or identity that the pod's annotations ask for and its quotas allow"
                     .into(),
             ),
             Ok(Misfit::TooSmall { .. }) => (
@@ -78,10 +81,19 @@ pub(super) fn explain<'a>(
     causes.into_iter().map(reason).collect()
 }
 
+/// What every node says to a pod that is held back.
+pub(super) fn held(hold: Hold) -> String {
+    let until = match hold {
+        Hold::Requeued => "it is admitted again: see its condition gpuquota.io/Admitted",
+        Hold::ForGang => "there are GPUs for its whole gang",
+    };
+    format!("node(s) do not take the pod until {until} {}", Cause::AwaitsGpus.tag())
+}
+
 fn describe(request: &Request) -> String {
     let parts = request.containers.iter().map(|(_, share)| match share.gpus {
-        1 => format!("{} on one GPU", share.per_gpu),
-        gpus => format!("{} on each of {gpus} GPUs", share.per_gpu),
+        1 => format!("{} on one GPU", share.size_text()),
+        gpus => format!("{} on each of {gpus} GPUs", share.size_text()),
     });
     parts.collect::<Vec<_>>().join(" plus ")
 }

@@ -29,8 +29,8 @@ use super::{
     metrics::{Outcome, answered},
     pod::PodInfo,
     preemption,
-    protocol::{Bind, Bound, Candidates, Filtered, Plans, Preemption, Score, Victim},
-    ranking,
+    protocol::{Bind, Bound, Candidates, Filtered, Plans, Preemption, Score},
+    ranking, reasons,
     state::Extender,
 };
 
@@ -81,14 +81,10 @@ async fn preempt(State(extender): Shared, body: Bytes) -> Result<Json<Plans>, St
     let Preemption { pod, node_name_to_meta_victims } = read("preempt", &body, start)?;
     let mut plans = Plans { node_name_to_meta_victims };
     if let Some(pod) = PodInfo::of(&pod.into(), extender.default_policy) {
-        let proposed = plans.node_name_to_meta_victims.iter().map(|(node, plan)| {
-            (node.clone(), plan.pods.iter().map(|victim| victim.uid.clone()).collect())
-        });
-        let mut reviewed = preemption::review(&extender.cluster.lock(), &pod, &proposed.collect());
+        let cluster = extender.cluster.lock();
         plans.node_name_to_meta_victims.retain(|node, plan| {
-            let victims = reviewed.remove(node).into_iter().flatten();
-            plan.pods = victims.map(|uid| Victim { uid }).collect();
-            !plan.pods.is_empty()
+            let victims = plan.pods.iter().map(|victim| victim.uid.as_str());
+            !plan.pods.is_empty() && preemption::allows(&cluster, &pod, node, victims)
         });
     }
     answered("preempt", Outcome::of(!plans.node_name_to_meta_victims.is_empty()), start);
@@ -123,8 +119,17 @@ impl Extender {
         let Some(info) = PodInfo::of(pod, self.default_policy) else {
             return Filtered { node_names, ..Filtered::default() };
         };
+        if let Some(text) = info.hold.map(reasons::held) {
+            let failed_and_unresolvable_nodes =
+                node_names.iter().map(|node| (*node, text.clone())).collect();
+            return Filtered { failed_and_unresolvable_nodes, ..Filtered::default() };
+        }
         let mut cluster = self.cluster.lock();
-        let shortlist = ranking::shortlist(pod, cluster.fitting(&info, &node_names));
+        let fitting = cluster.fitting(&info, &node_names);
+        let promised =
+            info.promise.as_ref().and_then(|kept| fitting.iter().find(|(_, node)| *node == kept.0));
+        let shortlist =
+            promised.copied().map_or_else(|| ranking::shortlist(pod, fitting), |it| vec![it]);
         cluster.offer(&info, &shortlist);
         let names = shortlist.into_iter().map(|(_, node)| node).collect();
         let mut filtered = Filtered { node_names: names, ..Filtered::default() };
@@ -144,13 +149,18 @@ impl Extender {
         let key = Key { namespace, name };
         (timeout(CATCH_UP_TIMEOUT, self.catch_up_with(&key, &uid)).await)
             .map_err(|_| (Outcome::Refused, "the extender's watch does not show the pod".into()))?;
-        let choice =
-            self.cluster.lock().reserve(&key, &node).map_err(|why| (Outcome::Refused, why))?;
+        let (version, choice) = {
+            let mut cluster = self.cluster.lock();
+            (
+                cluster.version_to_bind(&key),
+                cluster.reserve(&key, &node).map_err(|why| (Outcome::Refused, why))?,
+            )
+        };
         // The API server copies the annotations to the pod together with its node.
         let binding = json!({
             "apiVersion": "v1",
             "kind": "Binding",
-            "metadata": {"name": key.name, "uid": uid, "annotations": record::at_binding(&choice)},
+            "metadata": {"name": key.name, "uid": uid, "resourceVersion": version, "annotations": record::at_binding(&choice)},
             "target": {"kind": "Node", "name": node},
         });
         let pods = Collection::of::<Pod>(&self.client, Some(&key.namespace));

@@ -10,8 +10,7 @@ use serde_json::json;
 use super::{
     agents::Agent,
     cluster::Cluster,
-    pod::{Assignment, PodInfo},
-    preemption::Victims,
+    pod::{Assignment, Hold, PodInfo},
     *,
 };
 use crate::fixtures::NOW;
@@ -145,20 +144,12 @@ fn room_that_a_pod_has_preempted_is_kept_from_lesser_ones() {
 }
 
 #[test]
-fn victims_are_kept_replaced_or_spared_by_whether_the_pod_would_fit() {
-    let victims = |uids: &[&str]| -> Victims {
-        [("n".into(), uids.iter().map(ToString::to_string).collect())].into()
+fn kube_scheduler_evicts_only_pods_with_no_gpu_and_only_where_the_pod_has_one() {
+    let cluster = cluster([bound("x", 10, "a"), bound("y", 10, "b")]);
+    let allows = |gib, uids: &[&str]| {
+        preemption::allows(&cluster, &pod("new", gib), "n", uids.iter().copied())
     };
-    let small = [("a1", "a"), ("a2", "a"), ("b1", "b"), ("b2", "b")];
-    let mut cluster = cluster(small.map(|(name, gpu)| bound(name, 8, gpu)));
-    let urgent = PodInfo { priority: 5, ..pod("urgent", 12) };
-    let review = |cluster: &Cluster, uids| preemption::review(cluster, &urgent, &victims(uids));
-    assert_eq!(review(&cluster, &["a1", "a2"]), victims(&["a1", "a2"]));
-    assert_eq!(review(&cluster, &["a2", "b2", "cpu"]), victims(&["b1", "b2", "cpu"]));
-    for (name, gpu) in [("a1", "a"), ("b1", "b")] {
-        cluster.put_pod(PodInfo { priority: 5, ..bound(name, 8, gpu) });
-    }
-    assert_eq!(review(&cluster, &["a2", "b2"]), Victims::new());
+    assert!(allows(6, &["cpu"]) && !allows(6, &["cpu", "x"]) && !allows(8, &["cpu"]));
 }
 
 #[test]
@@ -179,17 +170,53 @@ fn the_best_node_scores_highest_and_only_a_pod_with_preferences_sees_every_node(
     assert_eq!(ranking::shortlist(&plain, fitting).len(), 151);
 }
 
+fn recorded(name: &str, gib: u64, annotations: serde_json::Value) -> PodInfo {
+    let mut pod = raw(name, gib);
+    pod.metadata.annotations = serde_json::from_value(annotations).unwrap();
+    PodInfo::of(&pod, Policy::Binpack).unwrap()
+}
+
+fn promise(gpu: &str) -> String {
+    json!({"version": "1", "place": {"node": "n", "gpus": {"main": [gpu]}}}).to_string()
+}
+
 #[test]
-fn a_pod_whose_victims_are_still_going_gets_no_more() {
-    let nominee = PodInfo {
-        assignment: Assignment::Nominated("n".into()),
-        priority: 5,
-        ..pod("nominee", 12)
+fn each_promised_gpu_is_kept_for_its_pod_from_all_others() {
+    let promised = |name, gib, gpu| {
+        recorded(name, gib, json!({"record.gpuquota.io/nomination": promise(gpu)}))
     };
-    let victim = PodInfo { deleting: true, ..bound("victim", 10, "a") };
-    let cluster = cluster([victim, bound("other", 10, "b"), nominee.clone()]);
-    let proposed = [("n".into(), vec!["other".into()])].into();
-    assert_eq!(preemption::review(&cluster, &nominee, &proposed), Victims::new());
+    let (small, large) = (promised("small", 8, "a"), promised("large", 12, "b"));
+    let mut cluster = cluster([bound("victim", 10, "a"), small.clone(), large.clone()]);
+    assert!(
+        !fits(&mut cluster, &PodInfo { priority: 99, ..pod("other", 5) })
+            && !fits(&mut cluster, &small)
+    );
+    assert_eq!(cluster.reserve(&large.key, "n").unwrap()["main"], ["b"]);
+    cluster.release(&large.key, "large");
+    cluster.remove_pod(&pod("victim", 10).key);
+    assert!(!fits(&mut cluster, &pod("other", 9)) && fits(&mut cluster, &small));
+}
+
+#[test]
+fn a_requeued_pod_and_a_gang_with_no_promise_are_not_bound() {
+    let founder = |nomination: Option<String>| {
+        let mut annotations = json!({
+            "gpuquota.io/gang": "g", "gpuquota.io/gang-size": "2", "record.gpuquota.io/provisional-since": NOW,
+        });
+        json_patch::merge(&mut annotations, &json!({"record.gpuquota.io/nomination": nomination}));
+        recorded("new", 1, annotations)
+    };
+    let requeued = recorded("new", 1, json!({"record.gpuquota.io/requeued": "true"}));
+    for (pod, hold) in [
+        (requeued, Some(Hold::Requeued)),
+        (founder(None), Some(Hold::ForGang)),
+        (founder(Some(promise("a"))), None),
+    ] {
+        assert_eq!(
+            (pod.hold, cluster([pod.clone()]).reserve(&pod.key, "n").is_ok()),
+            (hold, hold.is_none())
+        );
+    }
 }
 
 #[test]

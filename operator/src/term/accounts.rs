@@ -2,63 +2,62 @@
 //!
 //! Only for such a version may an admission be decided from the cache.
 
-use std::{cell::RefCell, collections::HashMap};
+use std::{cell::RefCell, collections::HashMap, rc::Rc};
 
 use gpuquota_daemon::watch::Key;
 use gpuquota_quota::Pod;
 
-use crate::{cache::Cache, pod::GpuPod, quota::QuotaObject};
+use crate::{
+    cache::{Cache, is_older},
+    pod::GpuPod,
+    quota::QuotaObject,
+};
 
-/// By namespace and name.
 #[derive(Default)]
-pub(crate) struct Accounts(RefCell<HashMap<String, HashMap<String, String>>>);
+pub(crate) struct Accounts(RefCell<HashMap<Key, String>>);
 
 impl Accounts {
     /// Whether each pod that these versions have admitted or claimed shows as such in the cache.
-    pub(crate) fn cover(&self, namespace: &str, quotas: &[QuotaObject]) -> bool {
-        let accounts = self.0.borrow();
-        let version = |name| accounts.get(namespace)?.get(name);
-        quotas.iter().all(|one| version(&one.quota.name) == Some(&one.resource_version))
+    pub(crate) fn cover(&self, quotas: &[Rc<QuotaObject>]) -> bool {
+        quotas.iter().all(|one| self.0.borrow().get(&one.key) == Some(&one.resource_version))
     }
 
-    /// Notes whether that is so. `holders` were read from the API server after the quota.
+    /// Notes whether that is so. `holders` were read from the API server after the quota, and
+    /// `is_current` says whether the cache has the labels that were read for a namespace.
     pub(crate) fn check(
         &self,
         cache: &Cache,
-        namespace: &str,
         object: &QuotaObject,
         holders: &[&GpuPod],
+        is_current: impl Fn(&str) -> bool,
     ) {
         let shows = |holder: &&GpuPod| {
             cache.namespaces.pod(&holder.key).is_some_and(|cached| {
+                let is_settled = !cached.is_queued() && !cached.may_be_requeued();
+                let is_newer = is_older(&holder.resource_version, &cached.resource_version);
                 cached.standing.uid == holder.standing.uid
-                    && (!cached.is_gated() || cached.resource_version == holder.resource_version)
-            })
+                    && (is_settled
+                        || cached.resource_version == holder.resource_version
+                        || is_newer && !cached.is_queued())
+            }) && (!object.quota.is_cluster_wide() || is_current(&holder.key.namespace))
         };
-        let mut accounts = self.0.borrow_mut();
-        let versions = accounts.entry(namespace.into()).or_default();
         match holders.iter().all(shows) {
-            true => versions.insert(object.quota.name.clone(), object.resource_version.clone()),
-            false => versions.remove(&object.quota.name),
-        };
+            true => drop(
+                self.0.borrow_mut().insert(object.key.clone(), object.resource_version.clone()),
+            ),
+            false => self.forget(&object.key),
+        }
     }
 
     /// Follows a swap of ours, which admitted nothing that we do not know of.
     pub(crate) fn advance(&self, quota: &Key, from: &str, to: &str) {
-        let mut accounts = self.0.borrow_mut();
-        let version = accounts.get_mut(&quota.namespace).and_then(|all| all.get_mut(&quota.name));
-        if let Some(version) = version.filter(|version| *version == from) {
+        if let Some(version) = self.0.borrow_mut().get_mut(quota).filter(|version| *version == from)
+        {
             *version = to.into();
         }
     }
 
-    /// Forgets the namespace's other quotas.
-    pub(crate) fn retain(&self, namespace: &str, quotas: &[QuotaObject]) {
-        let mut accounts = self.0.borrow_mut();
-        let Some(versions) = accounts.get_mut(namespace) else { return };
-        versions.retain(|name, _| quotas.iter().any(|one| one.quota.name == *name));
-        if versions.is_empty() {
-            accounts.remove(namespace);
-        }
+    pub(crate) fn forget(&self, quota: &Key) {
+        self.0.borrow_mut().remove(quota);
     }
 }

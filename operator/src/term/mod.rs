@@ -3,12 +3,15 @@
 mod accounts;
 mod budget;
 mod heartbeats;
+mod waiting;
 
 use std::{cell::RefCell, collections::HashMap, num::NonZeroU32, rc::Rc, time::Duration};
 
-use gpuquota_crds::quota::QuotaStatus;
+use futures::future::join_all;
+use gpuquota_crds::cluster_quota::ClusterQuotaStatus;
 use gpuquota_daemon::watch::Key;
 use gpuquota_quota::Verdict;
+use k8s_openapi::jiff::Timestamp;
 use kube::{
     Client,
     runtime::events::{Event, EventType, Recorder, Reporter},
@@ -16,31 +19,38 @@ use kube::{
 use tokio::{sync::SetOnce, time::timeout};
 
 pub(crate) use self::heartbeats::HEARTBEAT_TIMEOUT;
-use self::{accounts::Accounts, budget::Budget, heartbeats::Heartbeats};
+use self::{accounts::Accounts, budget::Budget, heartbeats::Heartbeats, waiting::Waiting};
 use crate::{
-    cache::Cache,
+    cache::{Cache, Subject},
     pod::GpuPod,
     pod_status::{self, Update},
-    queue::Queue,
+    queue::{Priority, Queue},
 };
 
 const NAMESPACES_TIMEOUT: Duration = Duration::from_secs(10);
+/// Lets the nodes of one burst be planned for together.
+const HARDWARE_DELAY: Duration = Duration::from_secs(1);
+/// Lets the pods of one burst be planned for together.
+const PREEMPTION_DELAY: Duration = Duration::from_millis(200);
 
 pub(crate) struct Term {
     pub client: Client,
     pub has_scheduler: bool,
+    pub gang_timeout: Duration,
     pub cache: Cache,
     pub listed: Listed,
     pub work: Work,
     pub accounts: Accounts,
     pub heartbeats: Heartbeats,
     pub budget: Budget,
+    pub waiting: Waiting,
     /// The last plan's word on each cached pod, by UID.
     pub verdicts: RefCell<HashMap<String, Verdict>>,
     /// The last plan's status for each quota that waits for the budget.
     pub quota_updates: RefCell<HashMap<Key, QuotaUpdate>>,
-    reporter: Reporter,
+    pub reporter: Reporter,
     warnings: Recorder,
+    pub clock: Box<dyn Fn() -> Timestamp>,
 }
 
 /// Each is set once all objects of its kind are in the cache.
@@ -51,6 +61,8 @@ pub(crate) struct Listed {
     pub reports: SetOnce<()>,
     pub nodes: SetOnce<()>,
     pub namespaces: SetOnce<()>,
+    pub cluster_quotas: SetOnce<()>,
+    pub disruption_budgets: SetOnce<()>,
 }
 
 impl Listed {
@@ -58,13 +70,15 @@ impl Listed {
         for kind in [&self.pods, &self.quotas, &self.reports, &self.nodes] {
             kind.wait().await;
         }
-        // Rights that were written for 0.2.0 do not include namespaces.
-        let _ = timeout(NAMESPACES_TIMEOUT, self.namespaces.wait()).await;
+        // Rights that were written for 0.2.0 do not include these.
+        let later = [&self.namespaces, &self.cluster_quotas, &self.disruption_budgets];
+        let _ = timeout(NAMESPACES_TIMEOUT, join_all(later.map(SetOnce::wait))).await;
     }
 }
 
 pub(crate) struct Work {
-    pub namespaces: Queue<String>,
+    pub domains: Queue<Subject>,
+    pub preemption: Queue<()>,
     pub quotas: Queue<Key>,
     pub pods: Queue<Key>,
     pub nodes: Queue<String>,
@@ -75,7 +89,7 @@ pub(crate) struct Work {
 pub(crate) struct QuotaUpdate {
     /// It may be written only to the version that was planned for.
     pub resource_version: String,
-    pub status: QuotaStatus,
+    pub status: ClusterQuotaStatus,
 }
 
 impl Term {
@@ -85,10 +99,14 @@ impl Term {
         Self {
             client: client.clone(),
             has_scheduler: false,
+            gang_timeout: Duration::MAX,
+            waiting: Waiting::default(),
+            clock: Box::new(Timestamp::now),
             cache: Cache::default(),
             listed: Listed::default(),
             work: Work {
-                namespaces: Queue::default(),
+                domains: Queue::default(),
+                preemption: Queue::default(),
                 quotas,
                 pods,
                 nodes: Queue::default(),
@@ -104,12 +122,30 @@ impl Term {
         }
     }
 
+    pub(crate) fn now(&self) -> Timestamp {
+        (self.clock)()
+    }
+
+    pub(crate) fn queue_domain(&self, subject: Subject, priority: Priority, delay: Duration) {
+        self.work.domains.push(self.cache.teams.likely_representative(subject), priority, delay);
+    }
+
+    /// For a change to the nodes or their GPUs.
+    pub(crate) fn queue_hardware_check(&self) {
+        for subject in self.waiting.on_hardware.take() {
+            self.queue_domain(subject, Priority::Routine, HARDWARE_DELAY);
+        }
+    }
+
+    pub(crate) fn queue_preemption(&self) {
+        if !self.waiting.domains.borrow().is_empty() {
+            self.work.preemption.push((), Priority::Routine, PREEMPTION_DELAY);
+        }
+    }
+
     /// A cached pod, unless its namespace is being deleted: nothing is written there.
     pub(crate) fn live_pod(&self, key: &Key) -> Option<Rc<GpuPod>> {
-        self.cache
-            .namespaces
-            .pod(key)
-            .filter(|_| !self.cache.namespaces.is_terminating(&key.namespace))
+        self.cache.namespaces.pod(key).filter(|_| !self.cache.teams.is_terminating(&key.namespace))
     }
 
     /// What is out of date in the pod's status.
@@ -162,7 +198,9 @@ mod tests {
         let start = Instant::now();
         listed.wait().await;
         assert_eq!(start.elapsed(), NAMESPACES_TIMEOUT);
-        listed.namespaces.set(()).unwrap();
+        for kind in [&listed.namespaces, &listed.cluster_quotas, &listed.disruption_budgets] {
+            kind.set(()).unwrap();
+        }
         listed.wait().await;
         assert_eq!(start.elapsed(), NAMESPACES_TIMEOUT);
     }

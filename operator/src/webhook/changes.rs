@@ -2,13 +2,16 @@
 
 use gpuquota_backend::Vendor;
 use gpuquota_crds::{
-    names::{GPU_RESOURCE, MANAGED_LABEL, MEMORY_RESOURCE, QUOTA_GATE, SCHEDULER_NAME},
-    pod_request::DeclaredRequest,
+    gang,
+    names::{GANG_LABEL, MANAGED_LABEL, QUOTA_GATE, SCHEDULER_NAME},
+    pod_request::{self, DeclaredRequest},
     record,
 };
 use gpuquota_placement::{ContainerRequest, GpuSelector};
+use gpuquota_quota::Gang;
 use gpuquota_size::Bytes;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use crate::config::PodSettings;
 
@@ -19,11 +22,7 @@ pub(super) fn container(
     share: Option<ContainerRequest>,
 ) -> Vec<String> {
     if let Some(share) = share {
-        for list in ["limits", "requests"] {
-            let resources = &mut container["resources"][list];
-            resources[MEMORY_RESOURCE] = json!(share.total().to_string());
-            resources[GPU_RESOURCE] = json!(share.gpus.to_string());
-        }
+        pod_request::write(&mut container["resources"], share);
     }
     let mut warnings = Vec::new();
     for runtime in Vendor::ALL.iter().filter_map(|vendor| vendor.conventions().runtime.as_ref()) {
@@ -48,7 +47,10 @@ pub(super) fn container(
 }
 
 /// Replaces any record that the pod came with, such as a copy of another pod's.
-pub(super) fn metadata(metadata: &mut Value, max_limit: Option<Bytes>) {
+pub(super) fn metadata(metadata: &mut Value, max_limit: Option<Bytes>, gang: Option<&Gang>) {
+    if let Some(gang) = gang {
+        metadata["labels"][GANG_LABEL] = json!(gang_label(gang));
+    }
     metadata["labels"][MANAGED_LABEL] = json!("true");
     let annotations = &mut metadata["annotations"];
     if let Some(annotations) = annotations.as_object_mut() {
@@ -56,6 +58,14 @@ pub(super) fn metadata(metadata: &mut Value, max_limit: Option<Bytes>) {
     }
     for (key, value) in record::at_creation(max_limit) {
         annotations[key] = json!(value);
+    }
+}
+
+/// An owner's UID may be any text.
+pub(super) fn gang_label(gang: &Gang) -> String {
+    match gang::is_label_value(&gang.id) {
+        true => gang.id.clone(),
+        false => format!("{:.32x}", Sha256::digest(&gang.id)),
     }
 }
 

@@ -1,6 +1,8 @@
 //! The mutating webhook for new GPU pods, with a path for each of its entries in the chart.
 
 mod changes;
+mod cluster_quotas;
+mod gang;
 mod protocol;
 mod review;
 #[cfg(test)]
@@ -18,10 +20,11 @@ use axum::{
 use axum_server::tls_rustls::RustlsConfig;
 use gpuquota_daemon::errors::brief;
 use kube::Client;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use self::{
+    cluster_quotas::ClusterQuotas,
     protocol::{Allowed, Review},
     review::Accepted,
 };
@@ -39,6 +42,7 @@ struct Webhook {
     client: Client,
     settings: PodSettings,
     inventory: InventoryCache,
+    cluster_quotas: ClusterQuotas,
 }
 
 #[derive(Clone, Copy)]
@@ -63,7 +67,12 @@ pub(crate) async fn serve(
 
 fn routes(client: &Client, settings: &PodSettings) -> Router {
     let inventory = InventoryCache::new(client);
-    let webhook = Webhook { client: client.clone(), settings: settings.clone(), inventory };
+    let webhook = Webhook {
+        client: client.clone(),
+        settings: settings.clone(),
+        inventory,
+        cluster_quotas: ClusterQuotas::default(),
+    };
     let route = |entry| post(move |webhook, body| handle(entry, webhook, body));
     Router::new()
         .route("/pods", route(Entry::Pods))
@@ -101,7 +110,7 @@ impl Webhook {
             Entry::Pods => self.review(namespace, before).await?,
             Entry::Compat => self.translate(namespace, before).await?,
             Entry::Advice => {
-                let outcome = self.translate(namespace, template(before)).await;
+                let outcome = self.translate(namespace, &template(before)).await;
                 let refusal = |cause| vec![format!("its pods would be refused now: {cause}")];
                 let warnings = outcome.map_or_else(refusal, |accepted| accepted.warnings);
                 return Ok(Allowed { patch: json_patch::Patch::default(), warnings });
@@ -112,11 +121,17 @@ impl Webhook {
 
     async fn review(&self, namespace: &str, pod: &Value) -> Result<Accepted, String> {
         // Read afresh: a quota and its first pod often arrive in one `kubectl apply`.
-        let quotas = quota::list(&self.client, namespace, StoredQuota::without_status).await;
-        let quotas = quotas.map_err(|error| {
+        let own = quota::list(&self.client, Some(namespace), StoredQuota::without_status);
+        let both = tokio::try_join!(own, self.cluster_quotas.spanning(&self.client, namespace));
+        let (mut quotas, cluster_wide) = both.map_err(|error| {
             format!("the namespace's quotas cannot be read; try again: {}", brief(&error))
         })?;
-        review::review(pod, &quotas, &self.settings)
+        quotas.extend(cluster_wide);
+        let accepted = review::review(pod, &quotas, &self.settings)?;
+        if let Some(gang) = &accepted.gang {
+            gang::check(&self.client, namespace, &changes::gang_label(gang), gang.size).await?;
+        }
+        Ok(accepted)
     }
 
     /// A translated pod is reviewed here: on reinvocation, no other entry need follow this one.
@@ -125,7 +140,8 @@ impl Webhook {
         let inventory =
             if reading.needs_gpu_size() { self.inventory.recent().await? } else { Arc::default() };
         let translated = reading.translate(&inventory, self.settings.compat_gpu_size)?;
-        let mut accepted = Accepted { pod: translated.pod, warnings: translated.warnings };
+        let mut accepted =
+            Accepted { pod: translated.pod, warnings: translated.warnings, gang: None };
         if !translated.outcomes.is_empty() {
             let reviewed = (self.review(namespace, &accepted.pod).await)
                 .map_err(|cause| format!("{cause} ({})", translated.outcomes.join("; ")))?;
@@ -137,8 +153,14 @@ impl Webhook {
     }
 }
 
-/// A workload's pod template, or the pod itself.
-fn template(object: &Value) -> &Value {
+/// A workload's pod template, with the owner that its pods will have. Or the pod itself.
+fn template(object: &Value) -> Value {
     let places = ["/spec/jobTemplate/spec/template", "/spec/template"];
-    places.iter().find_map(|place| object.pointer(place)).unwrap_or(object)
+    let Some(template) = places.iter().find_map(|place| object.pointer(place)) else {
+        return object.clone();
+    };
+    let (mut pod, owner) =
+        (template.clone(), json!({"apiVersion": "", "kind": "", "name": "", "uid": "new"}));
+    json_patch::merge(&mut pod, &json!({"metadata": {"ownerReferences": [owner]}}));
+    pod
 }

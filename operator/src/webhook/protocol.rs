@@ -16,7 +16,7 @@ pub(super) struct Request {
     pub object: Object,
 }
 
-/// All that may be edited. A patch of this fits the whole object, half of which is `managedFields`.
+/// All that is read or edited. A patch of this fits the whole object, half of which is `managedFields`.
 #[derive(Deserialize)]
 pub(super) struct Object {
     metadata: Editable,
@@ -24,18 +24,25 @@ pub(super) struct Object {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Editable {
     labels: Option<Value>,
     annotations: Option<Value>,
+    owner_references: Option<Value>,
 }
 
 impl From<Object> for Value {
-    fn from(Object { metadata: Editable { labels, annotations }, spec }: Object) -> Self {
-        let present = |fields: [(&str, Option<Self>); 2]| {
+    fn from(Object { metadata, spec }: Object) -> Self {
+        let present = |fields: Vec<(&str, Option<Self>)>| {
             fields.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
         };
-        let metadata = present([("labels", labels), ("annotations", annotations)]);
-        present([("metadata", Some(metadata)), ("spec", spec)])
+        let Editable { labels, annotations, owner_references: owners } = metadata;
+        let metadata = present(vec![
+            ("labels", labels),
+            ("annotations", annotations),
+            ("ownerReferences", owners),
+        ]);
+        present(vec![("metadata", Some(metadata)), ("spec", spec)])
     }
 }
 

@@ -3,15 +3,16 @@
 use std::path::{Component, Path, PathBuf};
 
 use gpuquota_crds::{
-    gpu_selector,
-    names::PREFIX,
+    gang, gpu_selector,
+    names::{GANG_SIZE_ANNOTATION, PREFIX},
     pod_limits,
-    pod_request::{DeclaredRequest, requests},
+    pod_request::{self, DeclaredRequest, requests},
     record,
+    size::MIN_SIZE,
 };
 use gpuquota_ledger::{CONTAINER_FOLDER, PRELOAD_PATH};
 use gpuquota_placement::ContainerRequest;
-use gpuquota_quota::{Quota, Request, max_limit, refusal};
+use gpuquota_quota::{Gang, Quota, Request, max_limit, model_refusal, refusal};
 use gpuquota_size::Bytes;
 use gpuquota_vulkan_files::MANIFEST_PATHS;
 use k8s_openapi::api::core::v1::Pod;
@@ -29,6 +30,7 @@ pub(super) struct Accepted {
     /// Edited as JSON, so that fields newer than our types pass through.
     pub pod: Value,
     pub warnings: Vec<String>,
+    pub gang: Option<Gang>,
 }
 
 /// The pod as it should be stored, or the cause of its refusal.
@@ -48,7 +50,7 @@ pub(super) fn review(
     let shares =
         requests(&pod).map(|declared| declared.share(default).map(|share| (declared, share)));
     let shares: Vec<_> = shares.collect::<Result<_, _>>().map_err(|error| error.to_string())?;
-    let mut accepted = Accepted { pod: raw.clone(), warnings: Vec::new() };
+    let mut accepted = Accepted { pod: raw.clone(), warnings: Vec::new(), gang: None };
     let totals = shares.iter().filter_map(|(_, share)| share.map(ContainerRequest::total));
     let Some(reservation) = totals.reduce(Bytes::saturating_add) else { return Ok(accepted) };
 
@@ -56,15 +58,27 @@ pub(super) fn review(
     let request = Request {
         reservation,
         limit: reservation.saturating_add(pod_limits::headroom(&pod, default)?),
+        percent: pod_request::percent(shares.iter().filter_map(|(_, share)| *share)),
         exclusive: selector.exclusive,
     };
-    refusal(&covering, request).map_or(Ok(()), Err)?;
+    // No GPU gives a percentage less than this.
+    let least = shares.iter().filter_map(|(_, share)| share.filter(|it| it.percent.is_some()));
+    let least = least.map(|share| MIN_SIZE.saturating_mul(share.gpus)).chain([reservation]).sum();
+    refusal(&covering, Request { reservation: least, limit: request.limit.max(least), ..request })
+        .or_else(|| model_refusal(&covering, least, &selector.models))
+        .map_or(Ok(()), Err)?;
+    accepted.gang = gang::read(&pod)?;
     let is_bound = raw["spec"]["nodeName"].as_str().is_some_and(|node| !node.is_empty());
     if is_bound && let Some(quota) = covering.iter().find(|quota| !quota.audit) {
         return Err(format!(
-            "spec.nodeName: a pod that names its node cannot wait for quota {}; \
-             use a nodeSelector on kubernetes.io/hostname instead",
-            quota.name
+            "spec.nodeName: a pod that names its node cannot wait for {quota}; \
+             use a nodeSelector on kubernetes.io/hostname instead"
+        ));
+    }
+    if is_bound && accepted.gang.is_some() {
+        return Err(format!(
+            "spec.nodeName: a pod that names its node cannot wait for its gang; \
+             remove {GANG_SIZE_ANNOTATION}, or use a nodeSelector on kubernetes.io/hostname"
         ));
     }
 
@@ -75,7 +89,11 @@ pub(super) fn review(
         let container = &mut accepted.pod["spec"][declared.list][declared.index];
         accepted.warnings.extend(changes::container(container, declared, share));
     }
-    changes::metadata(&mut accepted.pod["metadata"], max_limit(covering.iter().copied(), request));
+    changes::metadata(
+        &mut accepted.pod["metadata"],
+        max_limit(covering.iter().copied(), request),
+        accepted.gang.as_ref(),
+    );
     if !is_bound {
         accepted.pod["metadata"]["annotations"][record::QUOTAS_SEEN] =
             quota::fingerprint(quotas).into();
@@ -123,7 +141,7 @@ fn normalised(path: &str) -> PathBuf {
 }
 
 fn warnings(pod: &Pod, covering: &[&Quota], request: Request) -> Vec<String> {
-    let known = gpu_selector::ANNOTATIONS;
+    let known = [&gpu_selector::ANNOTATIONS[..], &gang::ANNOTATIONS].concat();
     let unknown = (pod.annotations().keys())
         .filter(|key| key.starts_with(PREFIX) && !known.contains(&key.as_str()))
         .map(|key| format!("annotation {key:?} has no effect; known: {}", known.join(", ")));

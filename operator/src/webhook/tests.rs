@@ -101,6 +101,9 @@ fn a_pod_that_could_never_run_is_refused_with_the_cause() {
     let mut layered = sized("4Gi", json!({}));
     layered["spec"]["containers"][0]["volumeMounts"] =
         json!([{"name": "v", "mountPath": "/etc/vulkan/implicit_layer.d/gpuquota.json"}]);
+    let half = pod(json!({"gpuquota.io/memory-percent": "50"}), json!({}));
+    let mut limited_half = half.clone();
+    limited_half["metadata"]["annotations"]["limit.gpuquota.io/main"] = json!("8Gi");
     let borrowing = json!({"perPod": {"maxLimit": "6Gi"}});
     for (spec, pod, cause) in [
         (json!({"total": 0}), sized("4Gi", json!({})), "above spec.total of 0"),
@@ -116,6 +119,14 @@ fn a_pod_that_could_never_run_is_refused_with_the_cause() {
         (borrowing.clone(), annotated("limit.gpuquota.io/main", "5GB"), "did you mean 5Gi?"),
         (borrowing, annotated("limit.gpuquota.io/mian", "5Gi"), "names no container"),
         (json!({}), annotated("gpuquota.io/exclusive", "true"), "spec.allowExclusive is false"),
+        (
+            json!({"models": [{"name": "H100", "total": "2Gi"}]}),
+            annotated("gpuquota.io/model", "h100 pcie"),
+            "above its total of 2Gi for the model h100",
+        ),
+        (json!({"total": 0}), half.clone(), "above spec.total of 0"),
+        (json!({}), limited_half, "can have no other limit"),
+        (json!({}), annotated("gpuquota.io/gang-size", "0"), "gang-size]: write the number"),
         (json!({}), covered, "volumeMounts: gpuquota keeps its limiter"),
         (json!({}), layered, "gpuquota keeps its limiter at \"/etc/vulkan/"),
         (json!({}), logged, "terminationMessagePath: "),

@@ -70,6 +70,47 @@ spec:
                 - Enforce
                 - Audit
                 type: string
+              models:
+                description: >-
+                  Tighter totals for GPUs of some models. A pod runs only on models that had room
+                  when it was admitted.
+                items:
+                  properties:
+                    name:
+                      description: It covers every GPU that has this in its name, whatever the case.
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be a part of one GPU's name, such as H100, with no comma and no space
+                          around it
+                        rule: self.matches('^[!-+.-~-]([ -+.-~-]*[!-+.-~-])?$')
+                    total:
+                      description: >-
+                        The most that the reservations on those GPUs may add up to. 0 keeps the pods
+                        off them.
+                      maxLength: 32
+                      x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                      - message: must be a number and a unit such as 8Gi or 512Mi, with no space and no B
+                        rule: (type(self) == int || isQuantity(self))
+                      - message: must not be negative; write a size such as 8Gi
+                        rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) >= 0"
+                      - message: must be 0, or at least 64Mi; a plain number is bytes, so add Mi or Gi
+                        rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) <= 0 || !(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isLessThan(quantity('64Mi'))"
+                      - message: must be at most 1Pi; write a size such as 8Gi
+                        rule: "!(type(self) == int || isQuantity(self)) || !(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isGreaterThan(quantity('1Pi'))"
+                  required:
+                  - name
+                  - total
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-validations:
+                - message: names a model twice; keep one total for each, whatever its case
+                  rule: >-
+                    self.all(one, self.exists_one(other, other.name.lowerAscii() ==
+                    one.name.lowerAscii()))
               perContainer:
                 description: Settings for each container.
                 nullable: true
@@ -126,12 +167,21 @@ spec:
                     - message: must be at most 1Pi; write a size such as 8Gi
                       rule: "!(type(self) == int || isQuantity(self)) || !(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isGreaterThan(quantity('1Pi'))"
                 type: object
+              preemption:
+                default: Never
+                description: >-
+                  LowerPriority lets a queued pod have this quota's pods of lower priority
+                  evicted. Never does not.
+                enum:
+                - Never
+                - LowerPriority
+                type: string
               selector:
-                description: The pods that the quota covers. Unset is every pod in the namespace.
+                description: The pods that the quota covers. Unset is every pod.
                 nullable: true
                 properties:
                   matchExpressions:
-                    description: Conditions that a pod's labels must all meet.
+                    description: Conditions that its labels must all meet.
                     items:
                       properties:
                         key:
@@ -179,7 +229,7 @@ spec:
                       x-kubernetes-validations:
                       - message: "must be one label value: letters, digits, '-', '_' and '.'"
                         rule: self.matches('^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$')
-                    description: Labels that a pod must all have.
+                    description: Labels that it must all have.
                     maxProperties: 32
                     type: object
                     x-kubernetes-validations:
@@ -225,6 +275,19 @@ spec:
                   reuses the room.
                 items:
                   properties:
+                    avoidModels:
+                      description: The models that the pod is kept off.
+                      items:
+                        type: string
+                      type: array
+                    forCohort:
+                      description: The pod counts in another member of the cohort, and not in this quota.
+                      type: boolean
+                    maxGpuSize:
+                      description: For a pod that asks for a percentage, the largest GPU that it is charged for.
+                      maxLength: 32
+                      nullable: true
+                      x-kubernetes-int-or-string: true
                     resourceVersion:
                       description: >-
                         The gate is lifted only at this version of the pod, so any change to it voids
@@ -298,6 +361,25 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              models:
+                description: >-
+                  The same for each of spec.models. A pod that has no GPU yet counts under each
+                  that it might get.
+                items:
+                  properties:
+                    name:
+                      description: The model's name in the spec, in lower case.
+                      type: string
+                    reserved:
+                      description: The sum of the reservations on it.
+                      maxLength: 32
+                      x-kubernetes-int-or-string: true
+                  required:
+                  - name
+                  - reserved
+                  type: object
+                maxItems: 8
+                type: array
               peak:
                 description: The highest use seen since the quota was created.
                 maxLength: 32

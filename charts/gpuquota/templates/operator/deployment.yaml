@@ -25,6 +25,9 @@ spec:
             - --log-format={{ .Values.logFormat }}
             - --certificate-lifetime={{ .Values.operator.certificateLifetime }}
             - --status-writes-per-second={{ .Values.operator.statusWritesPerSecond }}
+            {{- with .Values.operator.gangTimeout }}
+            - --gang-timeout={{ . }}
+            {{- end }}
             {{- range .Values.gpuTaints }}
             - --tolerate={{ . }}
             {{- end }}

@@ -24,7 +24,8 @@ spec:
         (variables.before.map(key, key) + variables.after.map(key, key)).filter(key,
           (key.startsWith('record.gpuquota.io/') && key != 'record.gpuquota.io/retried' ||
             key in ['gpuquota.io/exclusive', 'gpuquota.io/vendor', 'gpuquota.io/model', 'gpuquota.io/avoid-model',
-              'gpuquota.io/gpu-ids', 'gpuquota.io/avoid-gpu-ids', 'gpuquota.io/placement-policy']) &&
+              'gpuquota.io/gpu-ids', 'gpuquota.io/avoid-gpu-ids', 'gpuquota.io/placement-policy',
+              'gpuquota.io/gang', 'gpuquota.io/gang-size']) &&
           variables.before[?key] != variables.after[?key])
     - name: reservations
       expression: >-

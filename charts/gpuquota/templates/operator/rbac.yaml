@@ -7,9 +7,12 @@ kind: ClusterRole
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
   - {apiGroups: [""], resources: [namespaces, nodes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [namespaces, persistentvolumeclaims, persistentvolumes], verbs: [get]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/status, nodes/status], verbs: [patch]}
-  - {apiGroups: [gpuquota.io], resources: [gpumemoryquotas, gpunodes], verbs: [list, watch]}
-  - {apiGroups: [gpuquota.io], resources: [gpumemoryquotas/status, gpunodes/status], verbs: [patch]}
+  - {apiGroups: [gpuquota.io], resources: [clustergpumemoryquotas, gpumemoryquotas, gpunodes], verbs: [list, watch]}
+  - {apiGroups: [gpuquota.io], resources: [clustergpumemoryquotas/status, gpumemoryquotas/status, gpunodes/status], verbs: [patch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]

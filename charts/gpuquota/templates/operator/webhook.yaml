@@ -35,8 +35,8 @@ webhooks:
             list.exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(sizes,
               sizes.exists(name,
                 name in ['gpuquota.io/gpu', 'nvidia.com/gpu', 'amd.com/gpu', 'volcano.sh/vgpu-number'] && sizes[name] != '0' ||
-                name in ['gpuquota.io/memory', 'nvidia.com/gpumem', 'nvidia.com/gpumem-percentage', 'nvidia.com/gpucores',
-                  'nvidia.com/priority', 'amd.com/gpumem', 'amd.com/gpucores', 'volcano.sh/vgpu-memory',
+                name in ['gpuquota.io/memory', 'gpuquota.io/memory-percent', 'nvidia.com/gpumem', 'nvidia.com/gpumem-percentage',
+                  'nvidia.com/gpucores', 'nvidia.com/priority', 'amd.com/gpumem', 'amd.com/gpucores', 'volcano.sh/vgpu-memory',
                   'volcano.sh/vgpu-memory-percentage', 'volcano.sh/vgpu-cores'])))) ||
           object.?metadata.?annotations.orValue({}).exists(key,
             key in ['gpu-memory', 'gpu-fraction'] ||

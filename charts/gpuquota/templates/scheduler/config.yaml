@@ -30,7 +30,7 @@ extenders:
     weight: 1
     nodeCacheCapable: true
     httpTimeout: 30s
-    managedResources: [{name: gpuquota.io/memory}]
+    managedResources: [{name: gpuquota.io/memory}, {name: gpuquota.io/memory-percent}]
 {{- end }}
 
 {{- if .Values.scheduler.enabled }}

@@ -9,6 +9,9 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Condition, jiff::Timestamp}
 
 use crate::state::{GpuReading, Node, Reading};
 
+/// The scheduler steers pods away from borrowers, so it must hear of this much at once.
+const LARGE_LOAN: Bytes = Bytes::gib(1);
+
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Change {
     None,
@@ -108,7 +111,8 @@ fn gpu_change((old, new): (&GpuReport, &GpuReport)) -> Change {
         unmanaged_bytes: old.unmanaged_bytes,
         ..new.clone()
     };
-    if rest == *old { Change::Usage } else { Change::Urgent }
+    let has_lent_much = new.lent_bytes >= old.lent_bytes.saturating_add(LARGE_LOAN);
+    if rest == *old && !has_lent_much { Change::Usage } else { Change::Urgent }
 }
 
 #[cfg(test)]
@@ -123,5 +127,12 @@ mod tests {
         assert_eq!(after(ContainerReport { allocations: 5, ..idle() }), Change::None);
         assert_eq!(after(ContainerReport { used_bytes: Bytes::mib(1), ..idle() }), Change::Usage);
         assert_eq!(after(ContainerReport { denied: 1, ..idle() }), Change::Urgent);
+    }
+
+    #[test]
+    fn a_large_loan_goes_at_once() {
+        let lending = |mib| GpuReport { lent_bytes: Bytes::mib(mib), ..GpuReport::default() };
+        let after = |mib| gpu_change((&lending(2048), &lending(mib)));
+        assert_eq!([0, 2304, 3072].map(after), [Change::Usage, Change::Usage, Change::Urgent]);
     }
 }

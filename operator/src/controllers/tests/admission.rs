@@ -26,7 +26,7 @@ async fn writes(is_overtaken: bool) -> Vec<String> {
             server.put(QUOTAS, &team("q"), &json!({}));
         }
     };
-    let (outcome, ()) = tokio::join!(reconcile(&leader.term, "team"), meanwhile);
+    let (outcome, ()) = tokio::join!(reconcile(&leader.term, namespace("team")), meanwhile);
     assert_eq!(outcome.is_ok(), !is_overtaken);
     server.take_requests().into_iter().filter(|request| !request.starts_with("GET")).collect()
 }
@@ -45,13 +45,13 @@ async fn second_admission(meanwhile: impl FnOnce(&ApiServer), c: Value) -> (usiz
     server.add_pod(&team("a"), 1, json!({}));
     let leader = Leader::new(&server);
     leader.catch_up();
-    reconcile(&leader.term, "team").await.unwrap();
+    reconcile(&leader.term, namespace("team")).await.unwrap();
     meanwhile(&server);
     // The watches show nothing but the new pod.
     server.add_pod(&team("c"), 1, c);
     let pod: PodFields = serde_json::from_value(server.get(PODS, &team("c")).unwrap()).unwrap();
     leader.term.update(&team("c"), pod);
-    reconcile(&leader.term, "team").await.unwrap();
+    reconcile(&leader.term, namespace("team")).await.unwrap();
     let requests = server.take_requests();
     let lists = |kind| requests.iter().filter(|it| **it == format!("GET team/{kind}")).count();
     (lists(QUOTAS), lists(PODS), server.is_admitted(&team("c")))
@@ -78,19 +78,19 @@ async fn quotas_are_listed_again_unless_the_webhook_has_just_seen_those_that_the
 #[tokio::test]
 async fn a_quota_is_not_accounted_for_once_it_holds_a_pod_that_the_watch_has_yet_to_show() {
     let (Leader { term, .. }, quotas) =
-        (Leader::new(&ApiServer::default()), [quota("q", json!({}))]);
+        (Leader::new(&ApiServer::default()), [std::rc::Rc::new(quota("q", json!({})))]);
     let fields = |pod: &Value| serde_json::from_value::<PodFields>(pod.clone()).unwrap();
     let old = gated_json("a", 1);
     term.update(&key("", "a"), fields(&old));
-    term.accounts.check(&term.cache, "", &quotas[0], &[&gated("a", 1)]);
-    assert!(term.accounts.cover("", &quotas));
+    term.accounts.check(&term.cache, &quotas[0], &[&gated("a", 1)], |_| true);
+    assert!(term.accounts.cover(&quotas));
 
     let mut successor = old;
     successor["metadata"]["uid"] = json!("successor");
     handlers::wrote_pod(&term, fields(&successor));
     let successor = GpuPod::of(&subset::pod(&successor).unwrap()).unwrap();
-    term.accounts.check(&term.cache, "", &quotas[0], &[&successor]);
-    assert!(!term.accounts.cover("", &quotas));
+    term.accounts.check(&term.cache, &quotas[0], &[&successor], |_| true);
+    assert!(!term.accounts.cover(&quotas));
 }
 
 #[tokio::test(start_paused = true)]

@@ -16,6 +16,7 @@ use crate::{
     subset,
 };
 
+/// The most that the pods with each label may hold.
 const TOTALS: [(&str, u64); 2] = [("a", 2), ("all", 3)];
 
 #[derive(Clone, Copy, Debug)]
@@ -74,19 +75,19 @@ fn start(server: &ApiServer) -> (Rc<Leader>, Held) {
     // Writes of pods' status would only use up the schedule. `Change` stands for them.
     tokio::task::spawn_local(async move {
         let term = &running.term;
-        let admit = |_| admission::reconcile(term, "team").boxed_local();
+        let admit = |subject| admission::reconcile(term, subject).boxed_local();
         let write = |key| quota_status::reconcile(term, key).boxed_local();
         tokio::join!(
-            term.work.namespaces.run("namespace", 1, &admit),
+            term.work.domains.run("namespace", 1, &admit),
             term.work.quotas.run("quota", 4, &write)
         );
     });
-    while leader.hear_of_a_quota() {}
+    leader.catch_up();
     (leader, held)
 }
 
 fn check_totals(server: &ApiServer) -> Result<(), TestCaseError> {
-    let pods = server.list(PODS, "team");
+    let pods = server.list(PODS, "");
     let admitted = pods.iter().filter(|pod| pod["spec"]["schedulingGates"].is_null());
     let admitted: Vec<_> = admitted.map(|pod| subset::pod(pod).unwrap()).collect();
     for (name, total) in TOTALS {
@@ -100,9 +101,13 @@ fn check_totals(server: &ApiServer) -> Result<(), TestCaseError> {
     Ok(())
 }
 
-async fn play(schedule: Vec<Step>) -> Result<(), TestCaseError> {
+/// With `is_cohort`, the pods are in two namespaces, and the total for all is that of their cohort.
+async fn play(schedule: Vec<Step>, is_cohort: bool) -> Result<(), TestCaseError> {
     let server = ApiServer::default();
-    for (name, gib) in TOTALS {
+    for (team, total) in [("team", "1Gi"), ("other", "2Gi")].into_iter().filter(|_| is_cohort) {
+        server.add_team(team, json!({"total": total, "cohort": "both"}));
+    }
+    for &(name, gib) in &TOTALS[..if is_cohort { 1 } else { 2 }] {
         let spec = json!({"total": format!("{gib}Gi"), "selector": {"matchLabels": {name: "yes"}}});
         server.add_quota(&key("team", name), spec);
     }
@@ -130,7 +135,10 @@ async fn play(schedule: Vec<Step>) -> Result<(), TestCaseError> {
             // Each outranks the last, so leaders with different views choose differently.
             Step::Create { leader, gib, is_in_a } => {
                 let labels = json!({"a": is_in_a.then_some("yes"), "all": "yes"});
-                pods.push(key("team", &format!("{index:03}")));
+                pods.push(key(
+                    if is_cohort && !is_in_a { "other" } else { "team" },
+                    &format!("{index:03}"),
+                ));
                 let extra = json!({"metadata": {"labels": labels}, "spec": {"priority": index}});
                 server.add_pod(&pods[pods.len() - 1], gib, extra);
                 while leaders.get(leader).is_some_and(|(leader, _)| leader.hear_of_a_pod()) {}
@@ -151,8 +159,8 @@ async fn play(schedule: Vec<Step>) -> Result<(), TestCaseError> {
 
 proptest! {
     #[test]
-    fn leaders_paused_anywhere_never_pass_a_total(schedule in prop::collection::vec(step(), 30..50)) {
+    fn leaders_paused_anywhere_never_pass_a_total(schedule in prop::collection::vec(step(), 30..50), is_cohort: bool) {
         let runtime = Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-        LocalSet::new().block_on(&runtime, play(schedule))?;
+        LocalSet::new().block_on(&runtime, play(schedule, is_cohort))?;
     }
 }

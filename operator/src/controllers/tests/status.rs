@@ -8,7 +8,6 @@ use gpuquota_size::Bytes;
 use super::*;
 use crate::{
     fixtures::{api_server::EVENTS, newer_report},
-    subset::NodeFields,
     term::HEARTBEAT_TIMEOUT,
 };
 

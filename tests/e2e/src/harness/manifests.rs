@@ -1,4 +1,8 @@
+use std::sync::Once;
+
 use serde_json::{Value, json};
+
+use super::kubectl;
 
 /// A container that runs a shell script with this much GPU memory.
 pub(crate) fn container(name: &str, memory: &str, script: &str) -> Value {
@@ -34,4 +38,12 @@ pub(crate) fn with(mut object: Value, path: &str, value: Value) -> Value {
     });
     *place = value;
     object
+}
+
+/// `pod` with a priority above the default. Its PriorityClass is made if it is missing.
+pub(crate) fn urgent(pod: Value) -> Value {
+    static CLASS: Once = Once::new();
+    let class = json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 100});
+    CLASS.call_once(|| drop(kubectl("apply -f -").input(&class).succeeds()));
+    with(pod, "spec.priorityClassName", json!("urgent"))
 }

@@ -5,6 +5,7 @@ mod command;
 mod manifests;
 pub(crate) mod node_files;
 mod space;
+mod team;
 
 use std::{
     thread::sleep,
@@ -12,9 +13,10 @@ use std::{
 };
 
 pub(crate) use command::{Run, kubectl, run};
-pub(crate) use manifests::{container, pod, with};
+pub(crate) use manifests::{container, pod, urgent, with};
 use serde_json::Value;
 pub(crate) use space::Space;
+pub(crate) use team::Team;
 
 /// Long enough for a loaded machine. No test measures speed with it.
 const TIMEOUT: Duration = Duration::from_secs(240);
@@ -49,6 +51,15 @@ pub(crate) fn wait_for<T: std::fmt::Debug>(
 #[track_caller]
 pub(crate) fn wait_for_text(expected: &str, observe: impl FnMut() -> String) -> String {
     wait_for(observe, |text| text.contains(expected))
+}
+
+/// Waits until the status of the object from `observe` has these fields.
+#[track_caller]
+fn wait_status(observe: impl FnMut() -> Value, expected: &Value) -> Value {
+    let fields = expected.as_object().unwrap();
+    wait_for(observe, |object| {
+        fields.iter().all(|(field, value)| object["status"][field] == *value)
+    })
 }
 
 #[track_caller]

@@ -73,10 +73,7 @@ impl Space {
     /// Waits until the quota's status has these fields.
     #[track_caller]
     pub(crate) fn wait_quota(&self, name: &str, expected: Value) -> Value {
-        let fields = expected.as_object().unwrap();
-        let agrees =
-            |quota: &Value| fields.iter().all(|(field, value)| quota["status"][field] == *value);
-        wait_for(|| self.get(&format!("gmq/{name}")), agrees)
+        super::wait_status(|| self.get(&format!("gmq/{name}")), &expected)
     }
 
     /// `pod` may be followed by `-c CONTAINER`.
@@ -97,6 +94,27 @@ impl Space {
 
     pub(crate) fn exec(&self, pod: &str, script: &str) -> Run {
         self.kubectl(&format!("exec {pod} -- sh -c")).arg(script)
+    }
+
+    /// The names of its pods.
+    pub(crate) fn names(&self) -> String {
+        self.kubectl("get pods -o jsonpath={.items[*].metadata.name}").succeeds()
+    }
+
+    /// Creates the pods, each when the last one runs.
+    #[track_caller]
+    pub(crate) fn start(&self, pods: &[Value]) {
+        for pod in pods {
+            self.create(std::slice::from_ref(pod));
+            self.wait_phase(text(&pod["metadata"]["name"]), "Running");
+        }
+    }
+
+    /// The GPUs that the extender chose for a pod, once it runs.
+    #[track_caller]
+    pub(crate) fn chosen(&self, pod: &str) -> String {
+        text(&self.wait_phase(pod, "Running")["metadata"]["annotations"]["record.gpuquota.io/gpus"])
+            .into()
     }
 
     /// The names of the pods that are past the gate.

@@ -1,75 +1,4 @@
-use std::time::{Duration, SystemTime};
-
-use gpuquota_size::Bytes;
-
 use super::*;
-
-const NOW: SystemTime = SystemTime::UNIX_EPOCH;
-
-impl Pod for Standing {
-    fn standing(&self) -> &Standing {
-        self
-    }
-
-    fn version(&self) -> &str {
-        "1"
-    }
-
-    fn shows_admission(&self) -> bool {
-        false
-    }
-}
-
-/// Pods of one age queue in order of name.
-fn gated(name: &str, gib: u64) -> Standing {
-    let size = Bytes::gib(gib);
-    Standing {
-        name: name.into(),
-        uid: name.into(),
-        stage: Stage::Gated { other_gates: Vec::new() },
-        request: Request { reservation: size, limit: size, exclusive: false },
-        labels: [].into(),
-        admitted_by: Vec::new(),
-        priority: 0,
-        created: NOW,
-    }
-}
-
-fn admitted(name: &str, gib: u64) -> Standing {
-    Standing { stage: Stage::Admitted, ..gated(name, gib) }
-}
-
-fn labelled(pod: Standing, label: &str) -> Standing {
-    Standing { labels: [(label.into(), "yes".into())].into(), ..pod }
-}
-
-fn total(gib: u64) -> Quota {
-    let bounds = Bounds { total: Some(Bytes::gib(gib)), ..Bounds::default() };
-    Quota { name: "all".into(), bounds, ..Quota::default() }
-}
-
-fn team(label: &str, gib: u64) -> Quota {
-    let rule = LabelRule { key: label.into(), values: None, is_negated: false };
-    Quota { name: label.into(), selector: Selector(vec![rule]), ..total(gib) }
-}
-
-fn plan_at<'a>(quotas: &'a [Quota], pods: &'a [Standing], now: SystemTime) -> Plan<'a, Standing> {
-    plan(&Vec::from_iter(quotas), &Vec::from_iter(pods), now)
-}
-
-fn names<'a>(plan: &Plan<'a, Standing>) -> Vec<&'a str> {
-    plan.admissions.iter().map(|admission| admission.pod.name.as_str()).collect()
-}
-
-fn claims<'a>(usage: &Usage<'a, Standing>) -> Vec<&'a str> {
-    usage.claimants.iter().map(|pod| pod.name.as_str()).collect()
-}
-
-fn says<'a>(plan: &'a Plan<Standing>, name: &str) -> &'a str {
-    let (_, verdict) = plan.verdicts.iter().find(|(pod, _)| pod.name == name).unwrap();
-    let (Verdict::Admitted { message, .. } | Verdict::Queued { message, .. }) = verdict;
-    message
-}
 
 #[test]
 fn pods_go_by_priority_then_age() {
@@ -97,7 +26,7 @@ fn pods_that_cannot_fit_or_have_other_gates_are_passed_over() {
     assert_eq!(names(&plan), ["c"]);
     assert!(says(&plan, "a-kueue").contains("kueue.x-k8s.io/admission"));
     assert!(says(&plan, "b-huge").contains("above spec.total of 8Gi"));
-    assert_eq!((plan.usages[0].reserved, plan.usages[0].queued), (Bytes::gib(8), 2));
+    assert_eq!((plan.usages()[0].reserved, plan.usages()[0].queued), (Bytes::gib(8), 2));
 }
 
 #[test]
@@ -115,7 +44,7 @@ fn relabelling_frees_nothing_and_counts_in_the_new_quota_too() {
     let moved = Standing { admitted_by: vec!["a".into()], ..labelled(admitted("moved", 4), "b") };
     let (quotas, pods) = ([team("a", 4), team("b", 4)], [moved]);
     let reserved: Vec<_> =
-        plan_at(&quotas, &pods, NOW).usages.iter().map(|usage| usage.reserved).collect();
+        plan_at(&quotas, &pods, NOW).usages().iter().map(|usage| usage.reserved).collect();
     assert_eq!(reserved, [Bytes::gib(4); 2]);
 }
 
@@ -135,23 +64,23 @@ fn an_audit_quota_admits_and_says_what_it_would_have_done() {
 #[test]
 fn a_claim_holds_memory_until_its_pod_changes() {
     for (version, winner) in [("1", "claimed"), ("0", "another")] {
-        let quotas = [Quota { claims: [("claimed".into(), version.into())].into(), ..total(4) }];
+        let quotas = [Quota { claims: [claim("claimed", version)].into(), ..total(4) }];
         let pods = [gated("another", 4), gated("claimed", 4)];
         let plan = plan_at(&quotas, &pods, NOW);
         assert_eq!(names(&plan), [winner]);
-        assert_eq!(claims(&plan.usages[0]), [winner]);
+        assert_eq!(claims(&plan.usages()[0]), [winner]);
     }
 }
 
 #[test]
 fn a_claim_that_another_quota_has_no_room_for_is_revoked() {
-    let first = Quota { claims: [("half-in".into(), "1".into())].into(), ..total(8) };
+    let first = Quota { claims: [claim("half-in", "1")].into(), ..total(8) };
     let pods = [labelled(admitted("in", 2), "a"), labelled(gated("half-in", 2), "a")];
     let quotas = [team("a", 2), first];
     let plan = plan_at(&quotas, &pods, NOW);
     assert!(plan.admissions.is_empty());
     assert_eq!(plan.revocations[0].name, "half-in");
-    assert_eq!(claims(&plan.usages[1]), ["half-in"]);
+    assert_eq!(claims(&plan.usages()[1]), ["half-in"]);
 }
 
 #[test]

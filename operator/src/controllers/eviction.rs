@@ -1,0 +1,122 @@
+//! Evicts pods through the Eviction API, which honours disruption budgets and grace periods.
+
+use gpuquota_daemon::{api::Collection, errors::brief};
+use k8s_openapi::{
+    api::{core::v1::Pod, events::v1::Event},
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+};
+use serde_json::json;
+use tracing::{info, warn};
+
+use crate::{metrics::EVICTIONS, pod::GpuPod, term::Term};
+
+#[derive(Clone, Copy)]
+pub(super) enum Cause<'a> {
+    /// This cluster quota takes its total back, for this pod.
+    OverQuota(&'a str, &'a GpuPod),
+    Priority(&'a GpuPod),
+    GangTimeout,
+}
+
+impl Cause<'_> {
+    /// It names no pod of another namespace.
+    fn note(self, victim: &GpuPod) -> String {
+        let name = |pod: &GpuPod| match pod.key.namespace == victim.key.namespace {
+            true => format!("pod {}", pod.key.name),
+            false => "a pod of another namespace".into(),
+        };
+        let who = if victim.standing.gang.is_some() { "with its whole gang " } else { "" };
+        match self {
+            Self::OverQuota(quota, pod) => format!(
+                "evicting it {who}for {}: it runs over quota, and cluster quota {quota} needs its own total back",
+                name(pod)
+            ),
+            Self::Priority(pod) => {
+                format!(
+                    "evicting it {who}for {}, which has the higher priority {}",
+                    name(pod),
+                    pod.standing.priority
+                )
+            }
+            Self::GangTimeout => {
+                format!("evicting it {who}because some of the members got no node in time")
+            }
+        }
+    }
+
+    /// The event's reason, and the metric's label.
+    fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::OverQuota(..) => ("GpuQuotaPreempted", "over_quota"),
+            Self::Priority(_) => ("GpuQuotaPreempted", "priority"),
+            Self::GangTimeout => ("GpuGangTimeout", "gang_timeout"),
+        }
+    }
+}
+
+/// Whether the API server would evict each of them. Another's webhook may refuse where no budget does.
+pub(super) async fn would_evict(
+    term: &Term,
+    pods: impl Iterator<Item = &GpuPod>,
+) -> kube::Result<bool> {
+    for pod in pods {
+        match request(term, pod, &["All"]).await {
+            Err(kube::Error::Api(status)) => {
+                info!(pod = ?pod.key, cause = status.message, "cannot be evicted");
+                term.waiting.recent.borrow_mut().refused.insert(pod.standing.uid.clone());
+                return Ok(false);
+            }
+            answer => answer?,
+        };
+    }
+    Ok(true)
+}
+
+/// It may be repeated, by any leader: the event has one name, and only this very pod can be evicted.
+pub(super) async fn evict(term: &Term, pod: &GpuPod, cause: Cause<'_>) -> kube::Result<()> {
+    if pod.gone_by.is_some() || term.waiting.recent.borrow().evicted.contains(&pod.standing.uid) {
+        return Ok(());
+    }
+    let ((reason, label), note) = (cause.names(), cause.note(pod));
+    let event = json!({
+        "apiVersion": "events.k8s.io/v1",
+        "kind": "Event",
+        "metadata": {"name": format!("gpuquota-eviction.{}", pod.standing.uid)},
+        "eventTime": MicroTime(term.now()),
+        "reportingController": term.reporter.controller,
+        "reportingInstance": term.reporter.instance.as_ref().unwrap_or(&term.reporter.controller),
+        "regarding": pod.reference(),
+        "type": "Warning",
+        "action": "Evict",
+        "reason": reason,
+        "note": note,
+    });
+    // First, since a pod that has gone cannot be told by the next leader.
+    if let Err(error) =
+        Collection::of::<Event>(&term.client, Some(&pod.key.namespace)).create(&event).await
+        && !matches!(&error, kube::Error::Api(status) if status.is_already_exists())
+    {
+        warn!(pod = ?pod.key, error = brief(&error), "could not record an event");
+    }
+    if request(term, pod, &[]).await? {
+        info!(pod = ?pod.key, note, "evicted");
+        EVICTIONS.inc([label]);
+    }
+    term.waiting.recent.borrow_mut().evicted.insert(pod.standing.uid.clone());
+    Ok(())
+}
+
+/// False where the pod has gone.
+async fn request(term: &Term, pod: &GpuPod, dry_run: &[&str]) -> kube::Result<bool> {
+    let eviction = json!({
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": pod.key.name},
+        "deleteOptions": {"preconditions": {"uid": pod.standing.uid}, "dryRun": dry_run},
+    });
+    let pods = Collection::of::<Pod>(&term.client, Some(&pod.key.namespace));
+    match pods.create_subresource("eviction", &pod.key.name, &eviction).await {
+        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(false),
+        answer => answer.map(|_| true),
+    }
+}
