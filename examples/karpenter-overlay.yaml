@@ -10,9 +10,11 @@ spec:
     - key: node.kubernetes.io/instance-type
       operator: In
       values: [g6.xlarge, g6.2xlarge, g6.4xlarge]
-  # The webhook gives every GPU pod both resources.
+  # The webhook gives every GPU pod gpuquota.io/gpu, and one of the other two.
   capacity:
     # At most USABLE in `kubectl get gpunodes` for such a node, which is less than the data sheet's size.
     gpuquota.io/memory: 22000Mi
+    # 100 for each GPU.
+    gpuquota.io/memory-percent: "100"
     # The chart's agent.slotsPerGpu for each GPU.
     gpuquota.io/gpu: "110"

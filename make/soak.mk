@@ -1,6 +1,6 @@
 # Long runs with faults. docs/local-cluster.md describes SOAK_SEED, SOAK_PODS and SOAK_SECONDS.
 
-SOAKS := soak-churn soak-faults soak-pause
+SOAKS := soak-churn soak-teams soak-faults soak-pause
 
 .PHONY: soak $(SOAKS)
 

@@ -31,6 +31,9 @@ pub struct Nomination {
 pub struct Place {
     pub node: String,
     pub gpus: Choice,
+    /// It also needs the victims' CPU or memory, so no other GPU pod gets the node meanwhile.
+    #[serde(default, rename = "keepsNode", skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_node: bool,
     /// What its quotas will admit it with.
     #[serde(flatten)]
     pub allowed: AllowedGpus,
@@ -73,7 +76,7 @@ mod tests {
     /// Waiting pods carry it, so a change here needs a new version.
     #[test]
     fn version_1_is_written_and_read_as_released() {
-        let stored = r#"{"attempts":1,"place":{"avoidModels":["h100"],"gpus":{"main":["GPU-a"]},"maxGpuSize":"16Gi","node":"n"},"until":"2027-01-02T10:00:00Z","version":"1","victims":[{"reclaimedBy":"vision","uid":"u"}]}"#;
+        let stored = r#"{"attempts":1,"place":{"avoidModels":["h100"],"gpus":{"main":["GPU-a"]},"keepsNode":true,"maxGpuSize":"16Gi","node":"n"},"until":"2027-01-02T10:00:00Z","version":"1","victims":[{"reclaimedBy":"vision","uid":"u"}]}"#;
         let read = |text: &str| Nomination::read(&[(NOMINATION.into(), text.into())].into());
         let parsed = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
         assert_eq!(parsed(&read(stored).unwrap().text()), parsed(stored));

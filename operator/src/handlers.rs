@@ -110,6 +110,7 @@ fn put_pod(term: &Term, pod: GpuPod) {
         (&old.standing, old.gone_by, &old.nomination)
             != (&pod.standing, pod.gone_by, &pod.nomination)
             || pod.standing.gang.is_some() && old.node != pod.node
+            || pod.node.is_none() && old.filter != pod.filter
     };
     if old.is_none_or(is_changed) {
         queue_holdings(term, &pod);

@@ -25,6 +25,7 @@ const SHOW_EVERY: Duration = Duration::from_secs(2);
 /// Leads whenever this replica holds the lease, and gives it up when `stop` completes.
 pub(crate) async fn campaign(
     client: &Client,
+    evictor: &Client,
     config: &Config,
     shown: &Shown,
     stop: impl Future<Output = io::Result<()>>,
@@ -39,7 +40,7 @@ pub(crate) async fn campaign(
         while leading.wait_for(|&leading| leading).await.is_ok() {
             info!("leading");
             tokio::select! {
-                () = Box::pin(lead(client, config, shown)) => {}
+                () = Box::pin(lead(client, evictor, config, shown)) => {}
                 _ = leading.wait_for(|&leading| !leading) => info!("no longer leading"),
             }
             shown.leader.send_replace(None);
@@ -55,13 +56,14 @@ pub(crate) async fn campaign(
     Ok(())
 }
 
-async fn lead(client: &Client, config: &Config, shown: &Shown) {
+async fn lead(client: &Client, evictor: &Client, config: &Config, shown: &Shown) {
     let reporter = Reporter {
         controller: "gpuquota.io/operator".into(),
         instance: Some(config.identity.clone()),
     };
     let mut term = Term::new(client, reporter, config.status_writes_per_second);
     term.has_scheduler = config.pods.has_scheduler();
+    term.evictor = evictor.clone();
     term.gang_timeout = config.gang_timeout;
     let reconcile = async {
         term.listed.wait().await;

@@ -55,7 +55,10 @@ fn main() -> anyhow::Result<()> {
 
 async fn run(config: Config) -> anyhow::Result<()> {
     config.logging.start();
-    let client = Client::try_default().await.context("connecting to the API server")?;
+    let mut access = kube::Config::infer().await.context("connecting to the API server")?;
+    let client = Client::try_from(access.clone())?;
+    access.default_retry = false;
+    let evictor = Client::try_from(access)?;
     let readiness = Readiness::default();
     let shown = Arc::new(metrics::Shown::default());
 
@@ -69,7 +72,7 @@ async fn run(config: Config) -> anyhow::Result<()> {
         }
     };
     let lead_until_stopped = async {
-        leader::campaign(&client, &config, &shown, process::told_to_stop()).await?;
+        leader::campaign(&client, &evictor, &config, &shown, process::told_to_stop()).await?;
         tokio::time::sleep(DRAIN).await;
         Ok(())
     };

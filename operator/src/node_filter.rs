@@ -75,6 +75,11 @@ impl NodeFilter {
     }
 
     /// By its node name, node selector, node affinity and tolerations.
+    /// The parts that `allows` looks at.
+    pub(crate) fn on_nodes(&self) -> impl PartialEq {
+        (&self.name, &self.labels, &self.terms, &self.tolerations)
+    }
+
     pub(crate) fn allows(&self, node: &Node) -> bool {
         self.name.as_ref().is_none_or(|name| *name == node.name)
             && self.labels.iter().all(|(key, value)| node.label(key) == Some(value))

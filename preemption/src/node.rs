@@ -29,6 +29,11 @@ pub struct Compute {
 }
 
 impl Node {
+    /// Whether its CPU and memory would suffice for this much more.
+    pub fn has_compute_for(&self, more: Compute) -> bool {
+        self.allocatable.covers(self.residents.iter().map(|one| one.compute).chain([more]).sum())
+    }
+
     pub fn remove(&mut self, uid: &str) {
         self.gpus.iter_mut().for_each(|gpu| gpu.shares.retain(|held| held.pod_uid != uid));
         self.residents.retain(|resident| resident.uid.as_deref() != Some(uid));

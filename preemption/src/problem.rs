@@ -1,6 +1,6 @@
 //! What the planner is asked, and what it answers.
 
-use std::{cmp::Reverse, time::SystemTime};
+use std::{cmp::Reverse, collections::HashSet, time::SystemTime};
 
 use gpuquota_placement::{Placement, Request};
 use gpuquota_size::Bytes;
@@ -18,6 +18,8 @@ pub struct Problem<'a> {
     pub budgets: Vec<usize>,
     /// kube-scheduler will preempt pods with no GPU memory whose priority is below this.
     pub outranks: Option<i32>,
+    /// For each topology key, each node's value of it.
+    pub topologies: Vec<Vec<Option<&'a str>>>,
 }
 
 #[derive(Clone, Debug)]
@@ -26,6 +28,8 @@ pub struct Member<'a> {
     pub compute: Compute,
     /// For each node, whether the pod may run there.
     pub nodes: &'a [bool],
+    /// The topologies in which it may not share a value with another member that lists them.
+    pub apart_in: Vec<usize>,
 }
 
 /// A pod that may be evicted, or all of a gang.
@@ -82,6 +86,25 @@ impl Problem<'_> {
             victims.into_iter().flat_map(|&one| &self.candidates[one].budgets).copied().collect();
         spent.sort_unstable();
         spent.chunk_by(usize::eq).all(|same| same.len() <= self.budgets[same[0]])
+    }
+
+    /// For each node, whether the member may go there. `placed` has each node's members so far.
+    pub(crate) fn open_to(&self, member: usize, placed: &[Vec<usize>]) -> Vec<bool> {
+        let mut open = self.members[member].nodes.to_vec();
+        for key in &self.members[member].apart_in {
+            let repels =
+                |all: &Vec<usize>| all.iter().any(|&it| self.members[it].apart_in.contains(key));
+            let values = &self.topologies[*key];
+            let taken: HashSet<_> = values
+                .iter()
+                .zip(placed)
+                .filter_map(|(it, all)| it.filter(|_| repels(all)))
+                .collect();
+            for (open, value) in open.iter_mut().zip(values) {
+                *open &= value.is_none_or(|value| !taken.contains(value));
+            }
+        }
+        open
     }
 
     /// What is still missing of each shortfall.

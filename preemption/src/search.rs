@@ -18,8 +18,19 @@ pub fn plan(nodes: &[Node], problem: &Problem) -> Option<Plan> {
         let candidate = &problem.candidates[one];
         (candidate.rank(), Reverse(candidate.created), Reverse(candidate.pods.first()))
     });
+    let is_guarded = |one: usize| !problem.candidates[one].budgets.is_empty();
+    plan_in_order(nodes, problem, &order).or_else(|| {
+        // A budget may have been spent on pods that free too little.
+        let frees = |one: usize| problem.candidates[one].frees.iter().copied().sum::<Bytes>();
+        order.sort_by_key(|&one| is_guarded(one).then(|| Reverse(frees(one))));
+        let may_help = !problem.shortfalls.is_empty() && is_guarded(*order.last()?);
+        may_help.then(|| plan_in_order(nodes, problem, &order))?
+    })
+}
+
+fn plan_in_order(nodes: &[Node], problem: &Problem, order: &[usize]) -> Option<Plan> {
     let mut on_node = vec![Vec::new(); nodes.len()];
-    for &one in &order {
+    for &one in order {
         for node in problem.candidates[one].pods.iter().filter_map(|(_, node)| *node) {
             let is_new = on_node[node].last() != Some(&one);
             on_node[node].extend(is_new.then_some(one));
@@ -27,7 +38,7 @@ pub fn plan(nodes: &[Node], problem: &Problem) -> Option<Plan> {
     }
     let attempt = |outranks, quota_first| {
         let (victims, members) = (Vec::new(), vec![Vec::new(); nodes.len()]);
-        let (order, on_node, gone) = (order.as_slice(), on_node.as_slice(), HashSet::new());
+        let (on_node, gone) = (on_node.as_slice(), HashSet::new());
         Search { nodes, problem, order, on_node, outranks, victims, gone, members }.run(quota_first)
     };
     // Those that go for the quota may free GPUs too, or those that go for GPUs may free the quota.
@@ -132,7 +143,8 @@ impl<'a> Search<'a> {
             if !is_alike {
                 offers = vec![None; self.nodes.len()];
             }
-            let allowed = || (0..self.nodes.len()).filter(|&node| all[member].nodes[node]);
+            let open = self.problem.open_to(member, &self.members);
+            let allowed = || (0..self.nodes.len()).filter(|&node| open[node]);
             for node in allowed() {
                 offers[node].get_or_insert_with(|| self.offer(node, member));
             }
@@ -243,9 +255,9 @@ impl<'a> Search<'a> {
             }
         }
         for member in displaced {
+            let open = self.problem.open_to(member, &members);
             let node = self.victims.iter().flat_map(|&one| self.nodes_of(one)).find(|&node| {
-                self.problem.members[member].nodes[node]
-                    && fits(node, &[members[node].as_slice(), &[member]].concat())
+                open[node] && fits(node, &[members[node].as_slice(), &[member]].concat())
             })?;
             members[node].push(member);
         }

@@ -43,6 +43,7 @@ fn problem(pods: &[Running], members: &[u64], short: u64) -> Problem<'static> {
         request: request(&format!("new-{index}"), gib),
         compute: CORE,
         nodes: ANYWHERE,
+        apart_in: Vec::new(),
     };
     Problem {
         members: members.iter().enumerate().map(member).collect(),
@@ -62,6 +63,25 @@ fn victims(nodes: &[Node], problem: &Problem) -> Option<String> {
 
 fn evicted(count: usize, pods: &[Running], members: &[u64], short: u64) -> Option<String> {
     victims(&nodes(count, pods), &problem(pods, members, short))
+}
+
+#[test]
+fn members_that_repel_each_other_get_different_zones() {
+    let pods = [("a", 2, 0, 16, 0), ("b", 2, 1, 16, 0)];
+    let mut problem = problem(&pods, &[4, 4], 0);
+    problem.members.iter_mut().for_each(|member| member.apart_in = vec![0]);
+    problem.topologies = vec![vec![Some("east"), Some("east"), Some("west")]];
+    assert_eq!(victims(&nodes(3, &pods), &problem).unwrap(), "b");
+    problem.topologies[0][2] = Some("east");
+    assert_eq!(victims(&nodes(3, &pods), &problem), None);
+}
+
+#[test]
+fn a_budget_is_spent_on_the_pod_that_frees_enough() {
+    let pods = [("large", 0, 0, 4, 0), ("young", 0, 0, 1, 0)];
+    let mut problem = Problem { budgets: vec![1], ..problem(&pods, &[4], 4) };
+    problem.candidates.iter_mut().for_each(|one| one.budgets = vec![0]);
+    assert_eq!(victims(&nodes(1, &pods), &problem).unwrap(), "large");
 }
 
 #[test]

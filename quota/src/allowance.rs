@@ -3,7 +3,7 @@
 use gpuquota_size::Bytes;
 
 use crate::{
-    fleet::GpuKind,
+    fleet::{Fleet, GpuKind},
     ledger::Ledger,
     pod::{Allowance, Pod},
     pool::{Charge, Kind, Reach, merged},
@@ -38,12 +38,13 @@ impl<P: Pod> Applicant<'_, P> {
         self.needs_size && self.kinds.is_empty()
     }
 
-    /// Whether it might be given a GPU with this in its name.
-    fn may_want(&self, model: &str) -> bool {
+    /// Whether it might be given a GPU with this in its name. Nothing is known of nodes yet to come.
+    fn may_want(&self, model: &str, fleet: &dyn Fleet<P>) -> bool {
         let named = &self.pod.standing().models;
-        named.is_empty()
-            || named.iter().any(|part| part.contains(model) || model.contains(part))
-            || self.kinds.iter().any(|kind| kind.model.contains(model))
+        let is_named = named.is_empty()
+            || named.iter().any(|part| part.contains(model) || model.contains(part));
+        self.kinds.iter().any(|kind| kind.model.contains(model))
+            || is_named && (self.kinds.is_empty() || !fleet.has_model(model))
     }
 
     fn has_gpus_within(&self, allowance: &Allowance) -> bool {
@@ -79,19 +80,20 @@ impl<'a, P: Pod> Ledger<'a, P> {
         reach: Reach,
     ) -> Result<Vec<Allowance>, Shortage> {
         let sizes = gpu_sizes(unit);
-        for &size in sizes.iter().skip(1).rev() {
-            // Being charged for GPUs that it is kept off would only waste the quota.
+        // Being charged for GPUs that it is kept off would only waste the quota.
+        let of_use = |size, reach| {
             let is_of_use = |(one, allowance): (&Applicant<P>, &Allowance)| {
                 one.has_unknown_size()
                     || one.kinds.iter().any(|kind| kind.usable == size && kind.is_within(allowance))
             };
-            if let Ok(all) = self.allow_up_to(Some(size), unit, reach)
-                && unit.iter().zip(&all).any(is_of_use)
-            {
-                return Ok(all);
-            }
+            let all = self.allow_up_to(Some(size), unit, reach).ok()?;
+            unit.iter().zip(&all).any(is_of_use).then_some(all)
+        };
+        if let Some(all) = sizes.iter().rev().find_map(|&size| of_use(size, reach)) {
+            return Ok(all);
         }
-        self.allow_up_to(sizes.first().copied(), unit, reach)
+        let attainable = sizes.iter().find(|&&size| of_use(size, Reach::Empty).is_some());
+        self.allow_up_to(attainable.or(sizes.first()).copied(), unit, reach)
     }
 
     fn allow_up_to(
@@ -100,27 +102,35 @@ impl<'a, P: Pod> Ledger<'a, P> {
         unit: &[Applicant<P>],
         reach: Reach,
     ) -> Result<Vec<Allowance>, Shortage> {
-        let widest = |one| self.allowance(one, gpu_size, |model| one.may_want(model));
+        let widest = |one| self.allowance(one, gpu_size, |model| one.may_want(model, self.fleet));
         let mut all: Vec<_> = unit.iter().map(widest).collect();
         if let Some(refusal) = self.refusal(unit, &all) {
             return Err(Shortage::Refused(refusal));
         }
-        let measure = |all: &[Allowance]| {
+        let measure = |all: &[Allowance], reach| {
             let charges = self.joint_charges(unit, all);
             let short = charges.iter().filter(|&&(pool, more)| self.pools[pool].stops(more, reach));
             (short.map(|(pool, _)| *pool).collect::<Vec<_>>(), charges)
         };
-        let (mut short, mut charges) = measure(&all);
-        let full = short.iter().filter_map(|&pool| match self.pools[pool].kind {
-            Kind::Model(model) => Some(&model.name),
-            _ => None,
-        });
-        let full: Vec<_> = full.collect();
-        for (_, allowance) in unit.iter().zip(&mut all).filter(|(one, _)| one.fixed.is_none()) {
-            full.iter().for_each(|model| allowance.avoid(model));
-        }
-        if !full.is_empty() && unit.iter().zip(&all).all(|(one, rest)| one.has_gpus_within(rest)) {
-            (short, charges) = measure(&all);
+        let (mut short, mut charges) = measure(&all, reach);
+        // First the models that could never hold it, for which it must not stand in line.
+        for against in [Reach::Empty, reach] {
+            if !short.iter().any(|&pool| matches!(self.pools[pool].kind, Kind::Model(_))) {
+                break;
+            }
+            let full = measure(&all, against).0.into_iter();
+            let full = full.filter_map(|pool| match self.pools[pool].kind {
+                Kind::Model(model) => Some(&model.name),
+                _ => None,
+            });
+            let (full, mut rest) = (Vec::from_iter(full), all.clone());
+            for (_, allowance) in unit.iter().zip(&mut rest).filter(|(one, _)| one.fixed.is_none())
+            {
+                full.iter().for_each(|model| allowance.avoid(model));
+            }
+            if !full.is_empty() && unit.iter().zip(&rest).all(|(one, it)| one.has_gpus_within(it)) {
+                ((short, charges), all) = (measure(&rest, reach), rest);
+            }
         }
         if short.is_empty() { Ok(all) } else { Err(Shortage::Pools { short, charges }) }
     }

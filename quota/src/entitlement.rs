@@ -39,6 +39,8 @@ pub struct Way<'a, P> {
     pub evictable: Vec<Evictable<'a, P>>,
     /// The pods of lower priority that it may also evict for their GPUs. `None` is all of them.
     pub outranked: Option<Vec<&'a P>>,
+    /// Its own quotas' pods that are over quota. Where they may be evicted, they go first.
+    pub over_quota: Vec<&'a P>,
 }
 
 pub struct Evictable<'a, P> {
@@ -196,7 +198,8 @@ impl<'a, P: Pod> Ledger<'a, P> {
             Some(own) if reach != Reach::Own => Some(lesser(own).filter(is_in_reach).collect()),
             _ => None,
         };
-        Some(Way { allowances, shortfalls, evictable, outranked })
+        let over_quota = self.memberships(quotas).flat_map(|own| self.over_quota(own)).collect();
+        Some(Way { allowances, shortfalls, evictable, outranked, over_quota })
     }
 
     /// Those of these quotas that enforce and are members of a cohort.

@@ -7,6 +7,8 @@ use crate::pod::Allowance;
 pub trait Fleet<P> {
     /// The kinds of GPU, on today's nodes, that the pod could be given whatever its allowance.
     fn kinds(&self, pod: &P) -> Vec<GpuKind>;
+    /// Whether any node has a GPU with this in its name.
+    fn has_model(&self, model: &str) -> bool;
     /// `None` until its agent has reported the GPUs of all of its containers.
     fn seating(&self, pod: &P) -> Option<Seating>;
     /// Whether it is being deleted or evicted, and can be expected to go.

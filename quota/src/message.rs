@@ -60,7 +60,7 @@ impl<P: Pod> Pool<'_, P> {
 
     /// Puts the pod behind the first in line, if there is one.
     pub(crate) fn line_up(&mut self, pod: &P, asked: Bytes) -> Option<(Wait, String)> {
-        let first = self.first_in_line?.standing();
+        let first = self.ahead_of(asked)?.standing();
         self.behind_first += 1;
         Some(if self.behind_first > NEAR_THE_FRONT {
             let quota = self.quota;

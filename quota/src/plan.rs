@@ -21,7 +21,8 @@ use crate::{
     verdict::{Verdict, Wait},
 };
 
-/// No more are admitted in a plan that has this many, which bounds the claims in a quota's status.
+/// A plan makes this many new claims at most, and admits this many pods of one namespace. That bounds
+/// a quota's status, and pods that cannot be written to hold up no other namespace.
 const BATCH: usize = 256;
 /// After this, a pod first in line for one quota also keeps its share of its others. Without that,
 /// two quotas that are never free at the same moment would starve it.
@@ -48,6 +49,8 @@ pub struct Plan<'a, P> {
     pub demands: Vec<Demand<'a, P>>,
     ledger: Ledger<'a, P>,
     now: SystemTime,
+    new_claims: usize,
+    admitted_in: HashMap<&'a str, usize>,
 }
 
 pub struct Admission<'a, P> {
@@ -89,8 +92,17 @@ pub fn plan<'a, P: Pod>(snapshot: &Snapshot<'a, P>) -> Plan<'a, P> {
 
     let gangs = gang::gangs(pods, *fleet);
     let demands = entitlement::of_admitted(pods, &gangs, *fleet);
-    let (admissions, revocations) = Default::default();
-    let mut plan = Plan { admissions, revocations, verdicts, demands, ledger, now: *now };
+    let (admissions, revocations, new_claims, admitted_in) = Default::default();
+    let mut plan = Plan {
+        admissions,
+        revocations,
+        verdicts,
+        demands,
+        ledger,
+        now: *now,
+        new_claims,
+        admitted_in,
+    };
     plan.keep_vacancies(lost, &gangs);
 
     let mut line: Vec<_> = gang::units(pods, &gangs).into_iter().map(|it| plan.entry(it)).collect();
@@ -162,7 +174,8 @@ impl<'a, P: Pod> Plan<'a, P> {
     /// False where the entry has to wait for the turn of those that go over quota.
     fn decide(&mut self, entry: &Entry<'a, P>, is_last_turn: bool) -> bool {
         let unit = entry.applicants.as_slice();
-        if self.admissions.len() >= BATCH {
+        let in_namespace = self.admitted_in.get(unit[0].pod.standing().namespace.as_str());
+        if self.new_claims >= BATCH || in_namespace >= Some(&BATCH) {
             self.count_as_queued(entry);
             return true;
         }
@@ -172,14 +185,19 @@ impl<'a, P: Pod> Plan<'a, P> {
             return true;
         }
         let mut outcome = self.ledger.allow(unit, Reach::Own);
-        let is_member = |pool: &usize| self.ledger.pools[*pool].is_member();
+        let is_member = |&(pool, _): &Charge| self.ledger.pools[pool].is_member();
         let members = match &outcome {
-            Err(Shortage::Pools { short, .. }) => short.iter().copied().filter(is_member).collect(),
+            Err(Shortage::Pools { short, charges }) => {
+                short.iter().map(|&pool| (pool, amount(charges, pool))).filter(is_member).collect()
+            }
             _ => Vec::new(),
         };
         if !members.is_empty() {
             if !is_last_turn && entry.turn > Turn::Nominated {
-                members.iter().for_each(|&pool| self.ledger.pools[pool].is_deferred = true);
+                for (pool, asked) in members {
+                    let pool = &mut self.ledger.pools[pool];
+                    pool.is_deferred |= !pool.is_beyond_own(asked);
+                }
                 return false;
             }
             outcome = self.ledger.allow(unit, Reach::Cohort);
@@ -274,7 +292,8 @@ impl<'a, P: Pod> Plan<'a, P> {
         (cause, message)
     }
 
-    /// A cohort has no queue of its own: those who wait for it hold up only their own quota.
+    /// A cohort has no queue of its own: those who wait for it hold up only their own quota. An owner
+    /// keeps only its share of that, since it may be unable to evict where the next pod is able.
     fn take_first_place(
         &mut self,
         pod: &'a P,
@@ -282,17 +301,19 @@ impl<'a, P: Pod> Plan<'a, P> {
         charges: &[Charge],
         is_owner: bool,
     ) {
-        let waits_for_cohort = short.iter().any(|&pool| self.ledger.pools[pool].is_cohort());
+        let waits_for_cohort = short.iter().all(|&pool| self.ledger.pools[pool].is_cohort());
         let age = self.now.duration_since(pod.standing().created).unwrap_or_default();
         for &(index, asked) in charges {
             let pool = &mut self.ledger.pools[index];
+            let waits_here = short.contains(&index) || waits_for_cohort && pool.is_member();
             let is_kept = match pool.is_cohort() {
                 true => is_owner && short.contains(&index),
-                false if short.contains(&index) || waits_for_cohort && pool.is_member() => {
-                    pool.first_in_line = Some(pod);
+                false if waits_here && is_owner && !short.contains(&index) => true,
+                false if waits_here => {
+                    pool.first_in_line = Some((pod, asked));
                     false
                 }
-                false => age >= LONG_WAIT && !pool.quota.audit,
+                false => age >= LONG_WAIT && !pool.quota.audit && !pool.is_beyond_own(asked),
             };
             if is_kept {
                 pool.kept = pool.kept.saturating_add(asked);
@@ -321,6 +342,8 @@ impl<'a, P: Pod> Plan<'a, P> {
     fn admit(&mut self, entry: &Entry<'a, P>, allowances: Vec<Allowance>) {
         for (one, allowance) in entry.applicants.iter().zip(allowances) {
             let (pod, standing) = (one.pod, one.pod.standing());
+            self.new_claims += usize::from(entry.turn != Turn::Claimed);
+            *self.admitted_in.entry(&standing.namespace).or_default() += 1;
             let verdict = self.ledger.admitted(pod, &one.covering, &allowance, false);
             one.covering.iter().for_each(|&quota| self.ledger.hold(pod, quota, &allowance));
             self.ledger.hold_claimed(pod, &one.covering);

@@ -16,8 +16,8 @@ pub(crate) struct Pool<'a, P> {
     /// Kept for pods that have waited long on other quotas. In a cohort, it is kept for members
     /// that wait within their totals, and only from those that would go over theirs.
     pub kept: Bytes,
-    /// The first pod that found too little free. No later pod may pass it.
-    pub first_in_line: Option<&'a P>,
+    /// The first pod that found too little free, and what it asked.
+    pub first_in_line: Option<(&'a P, Bytes)>,
     pub behind_first: usize,
     /// A pod that would go over quota waits for its turn, and so do those behind it.
     pub is_deferred: bool,
@@ -87,9 +87,21 @@ impl<'a, P> Pool<'a, P> {
         self.bound(reach).is_none_or(|bound| taken.saturating_add(more) <= bound)
     }
 
+    /// Whether a member could hold this much only by going over quota.
+    pub(crate) fn is_beyond_own(&self, amount: Bytes) -> bool {
+        self.is_member() && self.bound(Reach::Own).is_some_and(|own| amount > own)
+    }
+
+    /// The pod that one of this size may not pass. A pod that is larger than its quota's own total
+    /// cannot take that total back, so it must not stand before those that can.
+    pub(crate) fn ahead_of(&self, asked: Bytes) -> Option<&'a P> {
+        let (pod, first) = self.first_in_line?;
+        (self.is_beyond_own(asked) || !self.is_beyond_own(first)).then_some(pod)
+    }
+
     /// Whether a pod must wait for it, or for those who were there first.
     pub(crate) fn stops(&self, more: Bytes, reach: Reach) -> bool {
-        let has_line = reach != Reach::Empty && (self.first_in_line.is_some() || self.is_deferred);
+        let has_line = reach != Reach::Empty && (self.ahead_of(more).is_some() || self.is_deferred);
         !self.quota.audit && (has_line || !self.fits(more, reach))
     }
 

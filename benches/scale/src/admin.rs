@@ -114,6 +114,12 @@ impl Admin {
         pods.into_iter().next().with_context(|| format!("the {component} has no pod"))
     }
 
+    /// The path of the operator's metrics.
+    pub(crate) async fn operator_metrics(&self) -> anyhow::Result<String> {
+        let name = self.pod_of("operator").await?.metadata.name.unwrap_or_default();
+        Ok(format!("/api/v1/namespaces/{SYSTEM}/pods/{name}:8080/proxy/metrics"))
+    }
+
     /// The sum of the samples whose name and labels `wanted` accepts, on a page of metrics.
     pub(crate) async fn sum(
         &self,

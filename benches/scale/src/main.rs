@@ -10,6 +10,7 @@ mod packing;
 mod process;
 mod progress;
 mod results;
+mod teams;
 mod throughput;
 mod usage;
 
@@ -27,7 +28,7 @@ struct Args {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Scenario {
-    /// Ten pods a node: admission, binding, a reconcile's cost, status writes and memory
+    /// Ten pods a node: admission, binding, a reconcile's cost, status writes, eviction and memory
     Throughput,
     /// Pods of mixed sizes until one does not fit
     Packing,

@@ -58,6 +58,8 @@ pub(crate) fn pod(name: &str, scheduler: &str, share: ContainerRequest) -> Value
         "spec": {
             "schedulerName": scheduler,
             "nodeSelector": {LABEL: "true"},
+            // No kubelet would end it.
+            "terminationGracePeriodSeconds": 0,
             "containers": [{
                 "name": "main",
                 "image": "none",

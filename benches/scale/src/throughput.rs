@@ -29,13 +29,12 @@ use crate::{
     process::Process,
     progress::Progress,
     results::{row, row_with_target},
-    usage,
+    teams, usage,
 };
 
 /// With fewer nodes, and so fewer requests, opening connections is much of the webhook's time.
 const FULL_SCALE: usize = 1000;
 const PODS_PER_NODE: usize = 10;
-const NAMESPACES_EACH: usize = 5;
 const STOCK: &str = "stock";
 /// For a program to notice that its lease is taken, and for work that trails behind to end.
 const SETTLE: Duration = Duration::from_secs(12);
@@ -51,6 +50,7 @@ pub(crate) async fn run(admin: &Admin, progress: &Progress, nodes: usize) -> any
     let operator = Process::of(&admin.pod_of("operator").await?, "operator")?;
     let extender = Process::of(&admin.pod_of("scheduler").await?, "extender")?;
 
+    teams::add(admin, nodes * PODS_PER_NODE).await?;
     let (each, before) = (nodes * PODS_PER_NODE / 2, operator.cpu()?);
     let theirs = create_pods(admin, STOCK, each).await?;
     let ours = create_pods(admin, SCHEDULER_NAME, each).await?;
@@ -65,13 +65,19 @@ pub(crate) async fn run(admin: &Admin, progress: &Progress, nodes: usize) -> any
     for_all(&theirs, async |key| admit_plainly(&client, key).await).await?;
     let plain = admission_rate(progress, &theirs).await?;
     drop(operator_held);
-    compare("admission", admission_rate(progress, &ours).await?, "a plain client", plain);
+    compare("admission", admission_rate(progress, &ours).await?, "a plain client", plain, 0.7);
     sleep(SETTLE).await;
 
     drop(stock_held);
     let stock_rate = binding_rate(progress, &theirs).await?;
     drop(scheduler_held);
-    compare("binding", binding_rate(progress, &ours).await?, "the stock scheduler", stock_rate);
+    compare(
+        "binding",
+        binding_rate(progress, &ours).await?,
+        "the stock scheduler",
+        stock_rate,
+        0.8,
+    );
     drop(stock);
     sleep(SETTLE).await;
 
@@ -80,13 +86,14 @@ pub(crate) async fn run(admin: &Admin, progress: &Progress, nodes: usize) -> any
         usage::reconcile_cost(admin, progress, &operator, namespace).await?;
     }
     usage::storm(admin, progress).await?;
-    for (name, process) in [("operator", operator), ("extender", extender)] {
+    teams::reclaim(admin, progress).await?;
+    for (name, process, most) in [("operator", operator, 100), ("extender", extender, 150)] {
         let peak = process.peak_mib()?;
         row_with_target(
             &format!("{name}'s peak memory"),
             format!("{peak} MiB"),
-            "150 MiB",
-            peak < 150,
+            &format!("{most} MiB"),
+            peak < most,
         );
     }
     Ok(())
@@ -120,9 +127,7 @@ fn start_stock_scheduler(folder: &Path) -> anyhow::Result<Running> {
 
 /// Both halves get the same sizes, and fill about half of the cluster together.
 async fn create_pods(admin: &Admin, scheduler: &str, count: usize) -> anyhow::Result<Vec<Key>> {
-    let namespace = |index: usize| format!("{scheduler}-{}", index % NAMESPACES_EACH);
-    for_all(0..NAMESPACES_EACH, async |index| admin.add_namespace(&namespace(index)).await).await?;
-    let key = |index| Key { namespace: namespace(index), name: format!("pod-{index}") };
+    let key = |index| Key { namespace: teams::name(index), name: format!("{scheduler}-{index}") };
     let keys: Vec<_> = (0..count).map(key).collect();
     let halved = objects::mixed_shares()
         .map(|share| ContainerRequest { per_gpu: Bytes::new(share.per_gpu.get() / 2), ..share });
@@ -159,8 +164,13 @@ fn rate(starts: &[Instant], ends: &[Instant]) -> anyhow::Result<f64> {
     Ok(ends.len() as f64 / (*last - *first).as_secs_f64())
 }
 
-fn compare(what: &str, ours: f64, rival: &str, theirs: f64) {
+fn compare(what: &str, ours: f64, rival: &str, theirs: f64, target: f64) {
     row(&format!("{what} by {rival}"), format!("{theirs:.0} pods/s"));
     let figure = format!("{ours:.0} pods/s, {:.2}x", ours / theirs);
-    row_with_target(&format!("{what} by gpuquota"), figure, "0.7x", ours / theirs >= 0.7);
+    row_with_target(
+        &format!("{what} by gpuquota"),
+        figure,
+        &format!("{target}x"),
+        ours / theirs >= target,
+    );
 }

@@ -15,11 +15,11 @@ use gpuquota_crds::{
 use gpuquota_daemon::watch::Key;
 use gpuquota_size::Bytes;
 use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, ResourceExt, api::DeleteParams};
+use kube::{Api, api::DeleteParams};
 use tokio::time::sleep;
 
 use crate::{
-    admin::{Admin, SYSTEM, for_all},
+    admin::{Admin, for_all},
     objects,
     process::Process,
     progress::{Progress, Seen},
@@ -42,8 +42,7 @@ pub(crate) async fn reconcile_cost(
     namespace: &str,
 ) -> anyhow::Result<()> {
     let neighbours = progress.pods().keys().filter(|key| key.namespace == namespace).count();
-    let name = admin.pod_of("operator").await?.name_any();
-    let page = format!("/api/v1/namespaces/{SYSTEM}/pods/{name}:8080/proxy/metrics");
+    let page = admin.operator_metrics().await?;
     let reconciles = || admin.sum(&page, |series| series.starts_with("gpuquota_reconciles_total"));
     let (passes, cpu) = (reconciles().await?, operator.cpu()?);
     for index in 0..SINGLE_PODS {

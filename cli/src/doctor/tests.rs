@@ -33,7 +33,7 @@ fn scheduler(tag: &str) -> Server {
 }
 
 fn healthy() -> Observed {
-    let names = |names: [&str; 2]| names.map(String::from).to_vec();
+    let names = |names: &[&str]| names.iter().map(ToString::to_string).collect::<Vec<_>>();
     let node = json!({
         "metadata": {"name": "node-1", "labels": {"gpu": "yes"}},
         "status": {"allocatable": {"gpuquota.io/memory": "32Gi", "gpuquota.io/gpu": "220", "nvidia.com/gpu": "0"}},
@@ -47,11 +47,11 @@ fn healthy() -> Observed {
         namespace: "gpuquota-system".into(),
         now: CREATED.parse().unwrap(),
         version: Ok("v1.34.1-eks-113cf36".into()),
-        resources: names(["clustergpumemoryquotas", "gpunodes", "gpumemoryquotas"]),
+        resources: names(&["clustergpumemoryquotas", "gpunodes", "gpumemoryquotas"]),
         webhook: Ok(Some(Default::default())),
         dry_run: Ok(pod("a", "64Mi").build()),
-        policies: Ok(names(["gpuquota-pods", "gpuquota-agent"])),
-        bound_policies: Ok(names(["gpuquota-pods", "gpuquota-agent"])),
+        policies: Ok(names(&["gpuquota-pods", "gpuquota-agent"])),
+        bound_policies: Ok(names(&["gpuquota-pods", "gpuquota-agent"])),
         runtime_classes: Ok([("nvidia".into(), "nvidia".into())].into()),
         operator: operator("--replace-scheduler=default-scheduler", 2),
         scheduler: scheduler("v1.34.3"),

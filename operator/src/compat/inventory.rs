@@ -109,10 +109,11 @@ impl Inventory {
 }
 
 /// The size of a whole GPU for a pod that could be given these kinds, and perhaps a warning.
-/// `None` where only the GPU that it gets can tell.
+/// `None` where only the GPU that it gets can tell. `needs_bytes` if no percentage would do.
 pub(super) fn gpu_size(
     eligible: &BTreeSet<&Kind>,
     configured: Option<Bytes>,
+    needs_bytes: bool,
 ) -> (Option<Bytes>, Option<String>) {
     match (configured, eligible.first().zip(eligible.last())) {
         (size, None) => (size, None),
@@ -130,8 +131,8 @@ pub(super) fn gpu_size(
             (Some(size), warning)
         }
         (None, Some((smallest, largest))) => {
-            let is_plain =
-                agree(smallest.usable, largest.usable) && !eligible.iter().any(|it| it.is_shared);
+            let is_plain = agree(smallest.usable, largest.usable)
+                && (needs_bytes || !eligible.iter().any(|it| it.is_shared));
             (is_plain.then_some(smallest.usable), None)
         }
     }

@@ -16,7 +16,7 @@ mod tests;
 mod text;
 mod unsupported;
 
-use gpuquota_crds::{gpu_selector, pod_request::requests};
+use gpuquota_crds::{gpu_selector, names::LIMIT_ANNOTATION_PREFIX, pod_request::requests};
 use gpuquota_size::Bytes;
 use serde_json::Value;
 
@@ -75,7 +75,11 @@ impl Reading {
             let pod = subset::pod(&draft.pod)?;
             let selector = gpu_selector::read(&pod).map_err(|error| error.to_string())?;
             let eligible = inventory.eligible(&selector, &pod.spec.unwrap_or_default());
-            let (size, warning) = inventory::gpu_size(&eligible, configured_size);
+            let needs_bytes = requests.iter().filter(|it| it.is_relative()).any(|it| {
+                it.percent(&mut Vec::new()).is_err()
+                    || draft.annotation(&format!("{LIMIT_ANNOTATION_PREFIX}{}", it.name)).is_some()
+            });
+            let (size, warning) = inventory::gpu_size(&eligible, configured_size, needs_bytes);
             draft.warnings.extend(warning);
             gpu_size = size;
         }

@@ -116,7 +116,7 @@ impl ForeignRequest {
         Ok((reserved, Some(limit.total())))
     }
 
-    fn percent(&self, warnings: &mut Vec<String>) -> Result<u8, String> {
+    pub(super) fn percent(&self, warnings: &mut Vec<String>) -> Result<u8, String> {
         const UNKNOWN: &str = "the size of the pod's GPU is not known yet";
         const FIX: &str = "choose a model or a nodeSelector, ask for memory in MiB, or set the chart's compat.gpuSize";
         let (amount, field) = self.reservation();

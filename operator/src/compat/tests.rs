@@ -213,6 +213,8 @@ fn where_gpus_differ_or_none_is_known_a_part_is_a_percentage_unless_the_chart_gi
         "a",
         vec![GpuReport { unmanaged_bytes: Bytes::mib(300), ..gpu("a", "nvidia", "T4", 15935) }],
     );
+    let limited = annotated(json!({"gpu-fraction": "0.5", LIMIT: "9Gi"}));
+    assert_eq!(limits(&among(&with_display, None, &limited).unwrap(), 0), &ours("7967Mi", 1));
     for gpus in [two_sizes(), Inventory::default(), with_display] {
         assert_eq!(limits(&among(&gpus, None, &whole).unwrap(), 0), &percent("100"));
     }

@@ -69,21 +69,24 @@ pub(super) async fn reconcile(term: &Term, subject: Subject) -> kube::Result<()>
         return Ok(());
     }
     let mut live = Snapshot::read(term, &subject).await?;
-    let is_accounted = term.accounts.cover(&live.quotas);
+    let is_current = |live: &Snapshot, name: &str| {
+        let both = term.cache.teams.namespace(name).zip(live.namespaces.get(name));
+        both.is_some_and(|(cached, read)| {
+            !is_older(&cached.resource_version, &read.resource_version)
+        })
+    };
+    // A pod that we admit in a namespace that the cache lacks would be missing from its next plan.
+    let spans_namespaces = live.quotas.iter().any(|one| one.quota.is_cluster_wide());
+    let is_accounted = term.accounts.cover(&live.quotas)
+        && (!spans_namespaces || live.namespaces.keys().all(|name| is_current(&live, name)));
     match is_accounted {
         true => live.take_cached_pods(term),
         false => live.read_pods(term).await?,
     }
     let fleet = Fleet::new(term, &live.pods);
     let plan = gpuquota_quota::plan(&live.with(&fleet));
-    let is_current = |name: &str| {
-        let both = term.cache.teams.namespace(name).zip(live.namespaces.get(name));
-        both.is_some_and(|(cached, read)| {
-            !is_older(&cached.resource_version, &read.resource_version)
-        })
-    };
     for (quota, usage) in live.quotas.iter().zip(plan.usages()).filter(|_| !is_accounted) {
-        term.accounts.check(&term.cache, quota, &usage.holders, is_current);
+        term.accounts.check(&term.cache, quota, &usage.holders, |name| is_current(&live, name));
     }
     apply(term, &live, plan).await
 }

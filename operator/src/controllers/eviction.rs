@@ -72,6 +72,23 @@ pub(super) async fn would_evict(
     Ok(true)
 }
 
+/// Evicts a gang that has timed out, if its budgets allow all of that. The members with no node go
+/// last, so that after a failure the rest of the gang still counts as timed out.
+pub(super) async fn evict_gang(term: &Term, mut pods: Vec<&GpuPod>) -> kube::Result<()> {
+    let ready = pods.iter().filter(|pod| pod.is_ready);
+    let mut spent: Vec<_> =
+        ready.flat_map(|pod| term.cache.disruption_budgets.covering(pod)).collect();
+    spent.sort_unstable();
+    let is_affordable = spent.chunk_by(|a, b| a == b).all(|same| same.len() <= same[0].1);
+    if is_affordable && would_evict(term, pods.iter().copied()).await? {
+        pods.sort_by_key(|pod| pod.node.is_none());
+        for pod in pods {
+            evict(term, pod, Cause::GangTimeout).await?;
+        }
+    }
+    Ok(())
+}
+
 /// It may be repeated, by any leader: the event has one name, and only this very pod can be evicted.
 pub(super) async fn evict(term: &Term, pod: &GpuPod, cause: Cause<'_>) -> kube::Result<()> {
     if pod.gone_by.is_some() || term.waiting.recent.borrow().evicted.contains(&pod.standing.uid) {
@@ -114,7 +131,7 @@ async fn request(term: &Term, pod: &GpuPod, dry_run: &[&str]) -> kube::Result<bo
         "metadata": {"name": pod.key.name},
         "deleteOptions": {"preconditions": {"uid": pod.standing.uid}, "dryRun": dry_run},
     });
-    let pods = Collection::of::<Pod>(&term.client, Some(&pod.key.namespace));
+    let pods = Collection::of::<Pod>(&term.evictor, Some(&pod.key.namespace));
     match pods.create_subresource("eviction", &pod.key.name, &eviction).await {
         Err(kube::Error::Api(status)) if status.is_not_found() => Ok(false),
         answer => answer.map(|_| true),

@@ -14,7 +14,7 @@ use super::{
     pod_writes::{annotating, swap, write},
 };
 use crate::{
-    planning::{Decision, Fleet},
+    planning::{Decision, Fleet, LONGEST_GRACE},
     pod::GpuPod,
     term::Term,
 };
@@ -34,8 +34,8 @@ fn after(time: Timestamp, wait: Duration) -> Timestamp {
     time.checked_add(wait.min(LONGEST)).unwrap_or(time)
 }
 
-/// Records the decision on the pods, and only then evicts. The victims are swapped onto one pod,
-/// after all the others have their places, so only one leader's choice is ever carried out.
+/// Records the victims on the first pod, evicts them, and only then gives the other pods their places.
+/// The record is swapped, so only one leader's choice is ever carried out.
 pub(super) async fn nominate(
     fleet: &Fleet<'_>,
     pods: &[&GpuPod],
@@ -49,52 +49,58 @@ pub(super) async fn nominate(
     let neighbours = places.iter().flat_map(|place| term.cache.nodes.pods_on(&place.node));
     let leaving = neighbours.filter(|pod| fleet.is_leaving(pod)).filter_map(|pod| pod.gone_by);
     let ends = victims.iter().map(|(pod, _)| after(fleet.now, pod.grace_period)).chain(leaving);
-    let until = after(ends.fold(fleet.now, Ord::max).min(after(fleet.now, LONGEST)), TO_BE_USED_IN);
-    let attempts = pods.iter().flat_map(|pod| &pod.nomination).map(|it| it.attempts).max();
-    let attempts = attempts.unwrap_or(0).saturating_add(1);
-
-    // One that cannot be bound before the victims go, since that would end its nomination.
-    let waits = |node: &String| victims.iter().any(|(pod, _)| pod.node.as_ref() == Some(node));
-    let bearer = places.iter().rposition(|place| waits(&place.node)).unwrap_or(0);
+    let until = after(ends.fold(fleet.now, Ord::max).min(fleet.now + LONGEST_GRACE), TO_BE_USED_IN);
+    let earlier = || pods.iter().flat_map(|pod| &pod.nomination);
+    let attempts = earlier().map(|it| it.attempts).max().unwrap_or(0).saturating_add(1);
     let nomination =
         |place| Nomination { place: Some(place), until, attempts, victims: Vec::new() };
     let mut all: Vec<_> = pods.iter().copied().zip(places.into_iter().map(nomination)).collect();
-    let last = (!victims.is_empty()).then(|| all.swap_remove(bearer));
-    let writes = stream::iter(all).map(|(pod, nomination)| write(term, pod, recording(nomination)));
-    let written: Vec<_> = writes.buffer_unordered(CONCURRENT_WRITES).collect().await;
-    let are_all_there =
-        written.into_iter().collect::<kube::Result<Vec<_>>>()?.into_iter().all(|it| it);
-    let Some((pod, mut nomination)) = last.filter(|_| are_all_there) else { return Ok(()) };
 
     let listed = |(victim, reclaimed_by): &(&GpuPod, Option<String>)| Victim {
         uid: victim.standing.uid.clone(),
         reclaimed_by: reclaimed_by.clone(),
     };
-    nomination.victims = victims.iter().map(listed).collect();
-    let listed = nomination.victims.clone();
-    if !swap(term, pod, recording(nomination)).await? {
+    let listed: Vec<_> = victims.iter().map(listed).collect();
+    // The plan counted on those that an unfinished nomination of the gang had listed.
+    all[0].1.victims = earlier().flat_map(|it| &it.victims).chain(&listed).cloned().collect();
+    if !listed.is_empty() {
+        let (first, nomination) = all.remove(0);
+        let node = nomination.place.as_ref().map(|place| place.node.clone());
+        if !swap(term, first, recording(nomination)).await? {
+            return Ok(());
+        }
+        let victims = listed.iter().zip(victims.iter().map(|(pod, _)| *pod));
+        evict_for(term, first, node.as_ref(), victims).await?;
+    }
+    let writes = stream::iter(all).map(|(pod, nomination)| write(term, pod, recording(nomination)));
+    let written: Vec<_> = writes.buffer_unordered(CONCURRENT_WRITES).collect().await;
+    written.into_iter().try_for_each(|it| it.map(drop))?;
+    if listed.is_empty() {
         return Ok(());
     }
     let event = Event {
         type_: EventType::Normal,
         reason: "GpuQuotaPreempting".into(),
         action: "Preempt".into(),
-        note: Some(format!("evicting {} pod(s) to make room for it", victims.len())),
+        note: Some(format!("evicting {} pod(s) to make room for it", listed.len())),
         secondary: None,
     };
-    let evicted =
-        evict_for(term, pod, listed.iter().zip(victims.iter().map(|(pod, _)| *pod))).await;
-    evicted.and(term.publish(&event, pod).await)
+    term.publish(&event, pods[0]).await
 }
 
-/// Carries on past a refusal, so that a gang goes whole if it can.
+/// Carries on past a refusal, so that a gang goes whole if it can. Those on the pod's `node` go last,
+/// since the list of victims ends when the pod is bound.
 pub(super) async fn evict_for(
     term: &Term,
     pod: &GpuPod,
+    node: Option<&String>,
     victims: impl Iterator<Item = (&Victim, &GpuPod)>,
 ) -> kube::Result<()> {
     let mut outcome = Ok(());
-    for (listed, victim) in victims.filter(|(_, victim)| victim.standing.stage == Stage::Admitted) {
+    let mut victims: Vec<_> =
+        victims.filter(|(_, it)| it.standing.stage == Stage::Admitted).collect();
+    victims.sort_by_key(|(_, victim)| victim.node.as_ref() == node);
+    for (listed, victim) in victims {
         let cause = listed
             .reclaimed_by
             .as_ref()
@@ -104,14 +110,15 @@ pub(super) async fn evict_for(
     outcome
 }
 
-/// Ends a nomination that was not used in time, or whose place has been lost.
+/// Ends a nomination that was not used in time, or whose place has been lost. Only one that cost
+/// nobody anything may be followed by another at once.
 pub(super) async fn end(
     fleet: &Fleet<'_>,
     pod: &GpuPod,
     nomination: &Nomination,
 ) -> kube::Result<()> {
     let Nomination { until, attempts, .. } = *nomination;
-    let (until, attempts) = match until <= fleet.now {
+    let (until, attempts) = match until <= fleet.now || !nomination.victims.is_empty() {
         true => {
             (after(fleet.now, FIRST_PAUSE * (1 << attempts.saturating_sub(1).min(16))), attempts)
         }

@@ -18,7 +18,7 @@ use tokio::{
 };
 
 use super::{
-    eviction::{Cause, evict, would_evict},
+    eviction::evict_gang,
     nominations,
     pod_writes::{annotating, swap},
     volumes,
@@ -113,11 +113,11 @@ impl<'a> Pass<'a> {
             .iter()
             .map(|(pod, place, it)| fleet.now < it.until && self.cluster().keep(pod, place))
             .collect();
-        for ((pod, _, nomination), is_kept) in nominated.into_iter().zip(kept) {
+        for ((pod, place, nomination), is_kept) in nominated.into_iter().zip(kept) {
             let victims =
                 nomination.victims.iter().filter_map(|it| Some((it, *by_uid.get(&it.uid)?)));
             let outcome = match is_kept {
-                true => nominations::evict_for(fleet.term, pod, victims).await,
+                true => nominations::evict_for(fleet.term, pod, Some(&place.node), victims).await,
                 false => nominations::end(fleet, pod, nomination).await,
             };
             self.note(outcome);
@@ -128,19 +128,17 @@ impl<'a> Pass<'a> {
         let term = self.fleet.term;
         let (Setback::Requeue(pods) | Setback::Evict(pods)) = &setback;
         self.changed.extend(pods.iter().map(|pod| pod.standing.uid.as_str()));
-        let requeues = matches!(setback, Setback::Requeue(_));
-        if !requeues {
-            match would_evict(term, pods.iter().copied()).await {
-                Ok(true) => {}
-                refused => return self.note(refused.map(drop)),
+        match setback {
+            Setback::Requeue(pods) => {
+                for pod in pods {
+                    let outcome = swap(term, pod, annotating(record::at_requeue())).await;
+                    self.note(outcome.map(drop));
+                }
             }
-        }
-        for pod in pods {
-            let outcome = match requeues {
-                true => swap(term, pod, annotating(record::at_requeue())).await.map(drop),
-                false => evict(term, pod, Cause::GangTimeout).await,
-            };
-            self.note(outcome);
+            Setback::Evict(pods) => {
+                let outcome = evict_gang(term, pods).await;
+                self.note(outcome);
+            }
         }
     }
 
@@ -194,11 +192,9 @@ impl<'a> Pass<'a> {
             match decision {
                 Some(decision) => {
                     decisions += 1;
-                    if demand.needs_place || !decision.victims.is_empty() {
-                        served.insert(subject);
-                        let outcome = nominations::nominate(fleet, &demand.pods, decision).await;
-                        self.note(outcome);
-                    }
+                    served.insert(subject);
+                    let outcome = nominations::nominate(fleet, &demand.pods, decision).await;
+                    self.note(outcome);
                 }
                 None if is_alone => hopeless.push(first),
                 None if demand.awaits_only_gpus => {

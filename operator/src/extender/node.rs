@@ -22,6 +22,8 @@ pub(super) struct Node {
     /// Derived from the rest by `recount`. None are offered while the agent is silent or away.
     gpus: Vec<GpuCapacity>,
     nominees: Vec<Arc<PodInfo>>,
+    /// It takes only the pods that it is promised to.
+    is_kept: bool,
     /// By the number of a pod's shape, where it has been worked out for these `gpus`.
     costs: Vec<Option<Option<Cost>>>,
 }
@@ -86,6 +88,8 @@ impl Node {
             gpus.to_mut()
                 .iter_mut()
                 .for_each(|gpu| gpu.shares.retain(|held| held.pod_uid != pod.uid()));
+        } else if self.is_kept {
+            gpus.to_mut().iter_mut().for_each(|gpu| gpu.unmanaged = gpu.usable);
         }
         let ahead =
             |other: &&Arc<PodInfo>| other.priority >= pod.priority && other.uid() != pod.uid();
@@ -119,10 +123,15 @@ impl Node {
                 || new.reserved() < old.reserved()
                 || new.shares.len() < old.shares.len()
         };
+        let keeps = |pod: &Arc<PodInfo>| {
+            pod.keeps_node && matches!(pod.assignment, Assignment::Promised(..))
+        };
+        let is_kept = self.pods.values().any(keeps);
         let gained = gpus.len() > self.gpus.len()
+            || self.is_kept && !is_kept
             || nominees.len() < self.nominees.len()
             || gpus.iter().zip(&self.gpus).any(has_gained);
-        (self.gpus, self.nominees) = (gpus, nominees);
+        (self.gpus, self.nominees, self.is_kept) = (gpus, nominees, is_kept);
         self.forget_costs();
         gained
     }

@@ -22,6 +22,8 @@ pub(super) struct PodInfo {
     pub assignment: Assignment,
     /// The node and GPUs that the operator keeps for it.
     pub promise: Option<Box<(String, Choice)>>,
+    /// That promise is of the node's CPU and memory too.
+    pub keeps_node: bool,
     pub hold: Option<Hold>,
     /// The operator could send it back to the queue, so only this version of it may be bound.
     pub may_be_requeued: bool,
@@ -61,6 +63,7 @@ impl PodInfo {
         let (annotations, deleting) =
             (pod.annotations(), pod.metadata.deletion_timestamp.is_some());
         let place = Nomination::read(annotations).and_then(|it| it.place).filter(|_| !deleting);
+        let keeps_node = place.as_ref().is_some_and(|place| place.keeps_node);
         let promise = place.map(|place| (place.node, place.gpus));
         let assignment = match (named(spec.node_name.as_ref()), promise.clone()) {
             (Some(node), _) => Assignment::Bound(node, record::choice(annotations)),
@@ -83,6 +86,7 @@ impl PodInfo {
             may_be_requeued: terms.provisional_since.is_some()
                 || terms.allowance != Default::default(),
             promise: promise.map(Box::new),
+            keeps_node,
             deleting,
             hold,
             assignment,

@@ -198,6 +198,16 @@ fn each_promised_gpu_is_kept_for_its_pod_from_all_others() {
 }
 
 #[test]
+fn a_node_whose_cpu_is_promised_takes_no_other_pod_until_that_one_is_there() {
+    let promised = recorded("urgent", 1, json!({"record.gpuquota.io/nomination": promise("a")}));
+    let promised = PodInfo { keeps_node: true, ..promised };
+    let mut cluster = cluster([promised.clone()]);
+    assert!(!fits(&mut cluster, &pod("other", 1)) && fits(&mut cluster, &promised));
+    cluster.reserve(&promised.key, "n").unwrap();
+    assert!(fits(&mut cluster, &pod("other", 1)));
+}
+
+#[test]
 fn a_requeued_pod_and_a_gang_with_no_promise_are_not_bound() {
     let founder = |nomination: Option<String>| {
         let mut annotations = json!({

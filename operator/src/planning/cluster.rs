@@ -1,6 +1,9 @@
 //! The nodes as they will be when the pods that are leaving have gone, and the nominated ones have come.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    rc::Rc,
+};
 
 use gpuquota_crds::{nomination::Place, record};
 use gpuquota_daemon::watch::Key;
@@ -107,6 +110,13 @@ impl Cluster {
         }
     }
 
+    /// Undoes `keep`.
+    pub(crate) fn release(&mut self, pod: &GpuPod) {
+        if let Some(&position) = pod.place().and_then(|place| self.positions.get(&place.node)) {
+            self.nodes[position].remove(&pod.standing.uid);
+        }
+    }
+
     /// For each node, whether the pod may run there. Its volumes must have been read.
     pub(crate) fn allowed(&self, fleet: &Fleet, pod: &GpuPod) -> Vec<bool> {
         let Some(filter) = &pod.filter else { return vec![false; self.nodes.len()] };
@@ -129,27 +139,37 @@ impl Cluster {
     }
 }
 
-/// The values of the term's topology key on the nodes that have a GPU pod which `pod` must avoid.
-/// A namespace selector counts as every namespace, so that nobody is evicted in vain.
+/// The topology keys by which the pod must stay apart from pods like itself, as in its own gang.
+pub(super) fn apart_by(pod: &GpuPod) -> impl Iterator<Item = &str> {
+    let terms = pod.filter.iter().flat_map(|filter| &filter.anti_affinity);
+    terms.filter(|term| avoiding(term, pod)(pod)).map(|term| term.topology_key.as_str())
+}
+
+/// Tells the pods that this term of `pod` selects. A namespace selector counts as every namespace,
+/// so that nobody is evicted in vain.
+fn avoiding(term: &PodAffinityTerm, pod: &GpuPod) -> impl Fn(&GpuPod) -> bool {
+    let selector = term.label_selector.clone().and_then(|it| Selector::try_from(it).ok());
+    move |other| {
+        let is_in_scope = match term.namespaces.as_deref() {
+            _ if term.namespace_selector.is_some() => true,
+            None | Some([]) => other.key.namespace == pod.key.namespace,
+            Some(listed) => listed.contains(&other.key.namespace),
+        };
+        is_in_scope && selector.as_ref().is_some_and(|it| it.matches(&other.standing.labels))
+    }
+}
+
+/// The values of the term's topology key on the nodes that have, or are kept for, a GPU pod which
+/// `pod` must avoid. What is kept for its own gang is being planned again.
 fn taken_by(term: &PodAffinityTerm, fleet: &Fleet, pod: &GpuPod) -> HashSet<String> {
-    let Some(Ok(selector)) = term.label_selector.clone().map(Selector::try_from) else {
-        return HashSet::new();
-    };
-    let is_in_scope = |namespace: &String| match term.namespaces.as_deref() {
-        _ if term.namespace_selector.is_some() => true,
-        None | Some([]) => *namespace == pod.key.namespace,
-        Some(listed) => listed.contains(namespace),
-    };
     let (cache, machines) = (&fleet.term.cache, fleet.term.cache.machines.all());
-    let rivals = cache.namespaces.all_pods().into_iter().filter(|other| {
-        other.standing.stage == Stage::Admitted
-            && is_in_scope(&other.key.namespace)
-            && selector.matches(&other.standing.labels)
-            && !fleet.is_leaving(other)
-    });
-    rivals
-        .filter_map(|it| {
-            Some(machines.get(it.node.as_ref()?)?.node.label(&term.topology_key)?.into())
-        })
-        .collect()
+    let (avoids, gang) = (avoiding(term, pod), pod.standing.gang_key());
+    let value = |other: Rc<GpuPod>| {
+        let is_own = gang.is_some() && other.standing.gang_key() == gang;
+        let bound = other.node.as_ref().filter(|_| other.standing.stage == Stage::Admitted);
+        let node = bound.or(other.place().filter(|_| !is_own).map(|place| &place.node))?;
+        let value = machines.get(node)?.node.label(&term.topology_key)?;
+        (avoids(&other) && !fleet.is_leaving(&other)).then(|| value.into())
+    };
+    cache.namespaces.all_pods().into_iter().filter_map(value).collect()
 }

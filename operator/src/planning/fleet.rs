@@ -1,6 +1,10 @@
 //! Answers a quota plan's questions about GPUs from the cache.
 
-use std::{cell::RefCell, collections::HashSet, rc::Rc};
+use std::{
+    cell::{OnceCell, RefCell},
+    collections::HashSet,
+    rc::Rc,
+};
 
 use gpuquota_placement::{GpuCapacity, Request, place};
 use gpuquota_quota::{GpuKind, Seating};
@@ -10,6 +14,8 @@ use crate::{node_filter::NodeFilter, pod::GpuPod, term::Term};
 
 /// After its grace period. A pod that is still there then, as on a dead node, may never go.
 const OVERDUE: SignedDuration = SignedDuration::from_mins(1);
+/// A pod with a longer grace period keeps its room, or it could have others wait for it for ever.
+pub(crate) const LONGEST_GRACE: SignedDuration = SignedDuration::from_hours(1);
 /// How many different pods' answers are kept.
 const REMEMBERED: usize = 64;
 
@@ -21,6 +27,8 @@ pub(crate) struct Fleet<'a> {
     /// The UIDs of the victims that nominations list.
     doomed: HashSet<&'a str>,
     kinds: RefCell<Vec<Remembered>>,
+    /// In lower case.
+    models: OnceCell<HashSet<String>>,
 }
 
 impl<'a> Fleet<'a> {
@@ -28,7 +36,7 @@ impl<'a> Fleet<'a> {
         let nominated = pods.into_iter().filter(|pod| pod.place().is_some());
         let victims = nominated.flat_map(|pod| &pod.nomination).flat_map(|one| &one.victims);
         let doomed = victims.map(|victim| victim.uid.as_str()).collect();
-        Self { term, now: term.now(), doomed, kinds: RefCell::default() }
+        Self { term, now: term.now(), doomed, kinds: RefCell::default(), models: OnceCell::new() }
     }
 
     /// Whether a nomination of the pod has lapsed so lately that it gets no other yet.
@@ -52,7 +60,11 @@ impl<'a> Fleet<'a> {
                     let is_it = |kind: &GpuKind| {
                         kind.usable == gpu.usable && kind.model.eq_ignore_ascii_case(&gpu.model)
                     };
-                    !found.iter().any(is_it) && gpu.usable.get() > 0 && pod.request.accepts(gpu)
+                    let mut sizes = pod.request.containers.iter().map(|(_, it)| it.per_gpu);
+                    !found.iter().any(is_it)
+                        && gpu.usable.get() > 0
+                        && sizes.any(|size| size <= gpu.usable)
+                        && pod.request.accepts(gpu)
                 };
                 let new: Vec<_> = gpus.iter().filter(is_new).map(kind).collect();
                 let is_allowed = || pod.filter.as_ref().is_none_or(|it| it.allows(&machine.node));
@@ -76,8 +88,10 @@ impl gpuquota_quota::Fleet<GpuPod> for Fleet<'_> {
     fn kinds(&self, pod: &GpuPod) -> Vec<GpuKind> {
         let mut known = self.kinds.borrow_mut();
         let is_alike = |(filter, request, _): &&Remembered| {
-            (&request.containers, &request.selector, filter)
-                == (&pod.request.containers, &pod.request.selector, &pod.filter)
+            (&request.containers, &request.selector)
+                == (&pod.request.containers, &pod.request.selector)
+                && filter.as_deref().map(NodeFilter::on_nodes)
+                    == pod.filter.as_deref().map(NodeFilter::on_nodes)
         };
         known.iter().find(is_alike).map(|(.., kinds)| kinds.clone()).unwrap_or_else(|| {
             let kinds = self.search(pod);
@@ -85,6 +99,19 @@ impl gpuquota_quota::Fleet<GpuPod> for Fleet<'_> {
             known.truncate(REMEMBERED);
             kinds
         })
+    }
+
+    fn has_model(&self, model: &str) -> bool {
+        let all = self.models.get_or_init(|| {
+            let (cache, mut all) = (&self.term.cache, HashSet::new());
+            for name in cache.machines.all().keys() {
+                cache.nodes.with_gpus(name, |gpus| {
+                    all.extend(gpus.iter().map(|gpu| gpu.model.to_lowercase()));
+                });
+            }
+            all
+        });
+        all.iter().any(|name| name.contains(model))
     }
 
     fn seating(&self, pod: &GpuPod) -> Option<Seating> {
@@ -104,7 +131,7 @@ impl gpuquota_quota::Fleet<GpuPod> for Fleet<'_> {
     fn is_leaving(&self, pod: &GpuPod) -> bool {
         let uid = pod.standing.uid.as_str();
         match pod.gone_by {
-            Some(time) => self.now.duration_since(time) < OVERDUE,
+            Some(time) => (-LONGEST_GRACE..OVERDUE).contains(&self.now.duration_since(time)),
             None => {
                 self.doomed.contains(uid) || self.term.waiting.recent.borrow().evicted.contains(uid)
             }

@@ -7,7 +7,7 @@ mod victims;
 
 pub(crate) use self::{
     cluster::Cluster,
-    fleet::Fleet,
+    fleet::{Fleet, LONGEST_GRACE},
     snapshot::Snapshot,
     victims::{Candidates, Decision, decide},
 };

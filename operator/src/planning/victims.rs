@@ -1,16 +1,20 @@
 //! Asks the planner how room can be made for a demand, in each way that its quotas allow.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     rc::Rc,
 };
 
 use gpuquota_crds::{nomination::Place, placement};
+use gpuquota_placement::Placement;
 use gpuquota_preemption::{Candidate, Member, Plan, Problem, plan};
-use gpuquota_quota::{Demand, Fleet as _, Stage, Way};
+use gpuquota_quota::{Allowance, Demand, Fleet as _, Stage, Way};
 use gpuquota_size::Bytes;
 
-use super::{cluster::Cluster, fleet::Fleet};
+use super::{
+    cluster::{Cluster, apart_by},
+    fleet::Fleet,
+};
 use crate::pod::GpuPod;
 
 /// Every pod that could be evicted, with a gang's members together.
@@ -123,6 +127,7 @@ impl<'a> Candidates<'a> {
 }
 
 /// The least harmful of the ways. `cluster` and `candidates` are left as they will be after it.
+/// `None` also where the pods need neither a victim nor a place that is kept.
 pub(crate) fn decide<'a>(
     fleet: &Fleet,
     cluster: &mut Cluster,
@@ -130,6 +135,55 @@ pub(crate) fn decide<'a>(
     demand: &Demand<GpuPod>,
     ways: &[Way<GpuPod>],
 ) -> Option<Decision<'a>> {
+    // A gang is planned for whole, also where a leader had got as far as nominating some of it.
+    demand.pods.iter().for_each(|pod| cluster.release(pod));
+    let choice = choose(fleet, cluster, candidates, demand, ways);
+    let Some(choice) = choice.filter(|it| demand.needs_place || !it.victims.is_empty()) else {
+        for (pod, place) in demand.pods.iter().filter_map(|pod| Some((pod, pod.place()?))) {
+            cluster.keep(pod, place);
+        }
+        return None;
+    };
+    let mut victims = Vec::new();
+    for (group, reclaimed_by) in choice.victims {
+        let group = &mut candidates.groups[group];
+        group.is_excluded = true;
+        group.budgets.iter().for_each(|&budget| candidates.budgets[budget] -= 1);
+        group.pods.iter().for_each(|pod| cluster.remove(pod));
+        victims.extend(group.pods.iter().map(|&pod| (pod, reclaimed_by.clone())));
+    }
+    let seats = || demand.pods.iter().zip(&choice.allowances).zip(&choice.places);
+    let request = |pod: &GpuPod, allowance| placement::within(allowance, pod.request.clone());
+    for ((pod, allowance), place) in seats() {
+        cluster.add(pod, &request(pod, allowance), place);
+    }
+    let places = seats().map(|((pod, allowance), (node, placement))| {
+        let leaving = victims.iter().filter(|(it, _)| cluster.position_of(it) == Some(*node));
+        let freed = leaving.map(|(it, _)| it.compute).sum();
+        Place {
+            node: cluster.traits[*node].name.clone(),
+            gpus: placement.choice(&cluster.nodes[*node].gpus, &request(pod, allowance)),
+            keeps_node: !cluster.nodes[*node].has_compute_for(freed),
+            allowed: allowance.clone().into(),
+        }
+    });
+    Some(Decision { places: places.collect(), victims })
+}
+
+/// A plan, with its victims as groups.
+struct Choice {
+    victims: Vec<(usize, Option<String>)>,
+    places: Vec<(usize, Placement)>,
+    allowances: Vec<Allowance>,
+}
+
+fn choose(
+    fleet: &Fleet,
+    cluster: &Cluster,
+    candidates: &Candidates,
+    demand: &Demand<GpuPod>,
+    ways: &[Way<GpuPod>],
+) -> Option<Choice> {
     let mut allowed: Vec<Rc<[bool]>> = Vec::new();
     for (position, pod) in demand.pods.iter().enumerate() {
         let alike = position.checked_sub(1).filter(|&last| demand.pods[last].filter == pod.filter);
@@ -137,52 +191,38 @@ pub(crate) fn decide<'a>(
             alike.map_or_else(|| cluster.allowed(fleet, pod).into(), |it| allowed[it].clone()),
         );
     }
-    let attempt = |way| {
+    let keys: BTreeSet<_> = demand.pods.iter().flat_map(|pod| apart_by(pod)).collect();
+    let values = |key: &&str| cluster.traits.iter().map(|node| node.label(key)).collect();
+    let attempt = |way: &Way<GpuPod>| {
         let evictable = Vec::from_iter(candidates.evictable(demand, way));
         let members = demand.pods.iter().zip(&way.allowances).zip(&allowed);
         let members = members.map(|((pod, allowance), nodes)| Member {
             request: placement::within(allowance, pod.request.clone()),
             compute: pod.compute,
             nodes,
+            apart_in: apart_by(pod)
+                .filter_map(|key| keys.iter().position(|it| *it == key))
+                .collect(),
         });
+        let over_quota = way.over_quota.iter().map(|pod| pod.standing.uid.as_str());
+        let over_quota: HashSet<_> =
+            over_quota.filter_map(|it| candidates.by_uid.get(it)).collect();
         let candidate = |(group, (frees, by)): &(usize, (Vec<_>, Option<_>))| {
-            candidates.candidate(cluster, *group, frees, by.is_some())
+            candidates.candidate(cluster, *group, frees, by.is_some() || over_quota.contains(group))
         };
+        let may_preempt = demand.pods.iter().all(|pod| pod.standing.may_preempt);
         let problem = Problem {
             members: members.collect(),
             shortfalls: way.shortfalls.clone(),
             candidates: evictable.iter().map(candidate).collect(),
             budgets: candidates.budgets.clone(),
-            outranks: demand
-                .pods
-                .iter()
-                .all(|pod| pod.standing.may_preempt)
-                .then(|| demand.priority()),
+            outranks: may_preempt.then(|| demand.priority()),
+            topologies: keys.iter().map(values).collect(),
         };
-        Some((plan(&cluster.nodes, &problem)?, problem.members, evictable, way))
+        let Plan { victims, places, harm } = plan(&cluster.nodes, &problem)?;
+        let victims = victims.into_iter().map(|one| &evictable[one]);
+        let victims = victims.map(|(group, (_, by))| (*group, by.map(String::from))).collect();
+        Some((harm, Choice { victims, places, allowances: way.allowances.clone() }))
     };
-    let (Plan { victims, places, .. }, members, evictable, way) =
-        ways.iter().filter_map(attempt).min_by_key(|(plan, ..)| plan.harm)?;
-
-    let mut decision = Decision { places: Vec::new(), victims: Vec::new() };
-    for (group, (_, reclaimed_by)) in victims.into_iter().map(|one| &evictable[one]) {
-        let group = &mut candidates.groups[*group];
-        group.is_excluded = true;
-        group.budgets.iter().for_each(|&budget| candidates.budgets[budget] -= 1);
-        group.pods.iter().for_each(|pod| cluster.remove(pod));
-        decision
-            .victims
-            .extend(group.pods.iter().map(|&pod| (pod, reclaimed_by.map(String::from))));
-    }
-    for (((pod, member), place), allowance) in
-        demand.pods.iter().zip(&members).zip(&places).zip(&way.allowances)
-    {
-        decision.places.push(Place {
-            node: cluster.traits[place.0].name.clone(),
-            gpus: place.1.choice(&cluster.nodes[place.0].gpus, &member.request),
-            allowed: allowance.clone().into(),
-        });
-        cluster.add(pod, &member.request, place);
-    }
-    Some(decision)
+    ways.iter().filter_map(attempt).min_by_key(|(harm, _)| *harm).map(|(_, choice)| choice)
 }

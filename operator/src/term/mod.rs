@@ -35,6 +35,8 @@ const PREEMPTION_DELAY: Duration = Duration::from_millis(200);
 
 pub(crate) struct Term {
     pub client: Client,
+    /// It does not retry a 429, which is how a disruption budget refuses.
+    pub evictor: Client,
     pub has_scheduler: bool,
     pub gang_timeout: Duration,
     pub cache: Cache,
@@ -98,6 +100,7 @@ impl Term {
             [(); 3].map(|()| Queue::by_tenant(|key: &Key| &key.namespace));
         Self {
             client: client.clone(),
+            evictor: client.clone(),
             has_scheduler: false,
             gang_timeout: Duration::MAX,
             waiting: Waiting::default(),

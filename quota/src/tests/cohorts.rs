@@ -42,9 +42,12 @@ fn domains_join_through_shared_namespaces_and_cohorts() {
 #[test]
 fn a_member_runs_over_quota_up_to_its_limit_and_the_cohorts_sum() {
     let mut quotas = [member("a", 4), member("b", 4)];
-    let pods = [gated("a/1", 6), gated("a/2", 2), gated("a/3", 1)];
+    let pods = [gated("a/0", 4), gated("a/1", 2), gated("a/2", 2), gated("a/3", 1)];
     let plan = plan_at(&quotas, &pods, NOW);
-    assert_eq!((names(&plan), plan.usages()[0].over_quota()), (vec!["a/1", "a/2"], Bytes::gib(4)));
+    assert_eq!(
+        (names(&plan), plan.usages()[0].over_quota()),
+        (vec!["a/0", "a/1", "a/2"], Bytes::gib(4))
+    );
     assert!(says(&plan, "a/1").contains("runs over quota until another member of cohort research"));
     assert!(says(&plan, "a/3").ends_with("cohort research has too little idle"));
     assert!(
@@ -54,7 +57,7 @@ fn a_member_runs_over_quota_up_to_its_limit_and_the_cohorts_sum() {
     quotas[0].bounds.over_quota_limit = Some(Bytes::gib(2));
     assert!(says(&plan_at(&quotas, &pods, NOW), "a/2").ends_with("at most 2Gi over quota"));
     quotas[1].audit = true;
-    assert_eq!(admits(&quotas, &pods), "a/2 a/3");
+    assert_eq!(admits(&quotas, &pods), "a/0");
 }
 
 #[test]
@@ -65,6 +68,28 @@ fn owners_go_before_those_over_quota_whatever_their_priority() {
     let plan = plan_at(&quotas, &pods, NOW);
     assert_eq!(names(&plan), ["c/1"]);
     assert!(says(&plan, "b/1").ends_with("but pods of cohort research that are over quota use it"));
+}
+
+#[test]
+fn a_pod_that_cannot_take_its_teams_total_back_does_not_keep_it_from_the_next() {
+    let quotas = [member("a", 8), member("b", 8)];
+    let behind = |first, held| [first, gated("a/2", 4), admitted("b/1", held)];
+    assert_eq!(admits(&quotas, &behind(gated("a/1", 12), 8)), "a/2");
+    for first in [gated("a/1", 12), Standing { may_preempt: false, ..gated("a/1", 4) }] {
+        assert_eq!(ways(&quotas, &behind(first, 16), "a/2"), ["[4Gi] [b/1] anywhere"]);
+    }
+    let both_over = [gated("a/1", 12), gated("a/2", 9), admitted("b/1", 6)];
+    assert_eq!(admits(&quotas, &both_over), "");
+}
+
+#[test]
+fn pods_whose_admission_cannot_be_written_hold_up_no_other_namespace() {
+    let mut pods: Vec<_> = (0..300).map(|index| gated(&format!("a/{index}"), 1)).collect();
+    pods.push(gated("b/1", 1));
+    let mut quotas = [everywhere(1000)];
+    let first = admits(&quotas, &pods);
+    quotas[0].claims = first.split(' ').map(|name| claim(name, "1")).collect();
+    assert_eq!(admits(&quotas, &pods), first + " b/1");
 }
 
 #[test]

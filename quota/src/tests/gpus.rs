@@ -44,6 +44,21 @@ fn a_model_is_charged_by_the_gpu_that_a_pod_got_and_holds_up_only_those_who_need
 }
 
 #[test]
+fn a_pod_neither_waits_for_nor_is_charged_to_a_model_that_it_cannot_get() {
+    let mut quotas = with_h100s(40);
+    let on_t4s = [labelled(gated("a", 16), "t4-nodes"), naming("h100", gated("b", 40))];
+    assert_eq!(admits(&quotas, &on_t4s), "a b");
+
+    quotas[0].models.push(ModelTotal { name: "t4".into(), total: Bytes::gib(8) });
+    let full = labelled(admitted("in", 40), "nvidia h100");
+    assert_eq!(admits(&quotas, &[full, gated("a", 40), naming("t4", gated("b", 8))]), "b");
+
+    quotas[0].models = vec![ModelTotal { name: "t4".into(), total: Bytes::ZERO }];
+    let full = labelled(admitted("in", 70), "nvidia h100");
+    assert_eq!(admits(&quotas, &[full, percent("a", 50), gated("b", 1)]), "");
+}
+
+#[test]
 fn a_percentage_is_charged_for_the_largest_gpu_that_it_may_get_until_it_has_one() {
     let charged = |gib, pod: Standing| {
         let (quotas, pods) = ([total(gib)], [pod]);

@@ -76,6 +76,10 @@ impl Fleet<Versioned> for Gpus {
         self.kinds(&pod.1)
     }
 
+    fn has_model(&self, _: &str) -> bool {
+        false
+    }
+
     fn seating(&self, pod: &Versioned) -> Option<Seating> {
         self.seating(&pod.1)
     }

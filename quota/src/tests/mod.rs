@@ -49,8 +49,13 @@ impl Fleet<Standing> for Gpus {
             |model: &str| pod.models.is_empty() || pod.models.iter().any(|it| model.contains(it));
         let kinds = KINDS
             .into_iter()
-            .filter(|(model, _)| is_named(model) && !pod.labels.contains_key("no-nodes"));
+            .filter(|(model, _)| is_named(model) && !pod.labels.contains_key("no-nodes"))
+            .filter(|(model, _)| model.contains("t4") || !pod.labels.contains_key("t4-nodes"));
         kinds.map(|(model, gib)| GpuKind { usable: Bytes::gib(gib), model: model.into() }).collect()
+    }
+
+    fn has_model(&self, model: &str) -> bool {
+        KINDS.iter().any(|(name, _)| name.contains(model))
     }
 
     fn seating(&self, pod: &Standing) -> Option<Seating> {

@@ -26,27 +26,31 @@ fn urgent_pods_get_a_gpu_each_though_the_nodes_sum_suffices() {
 #[test]
 fn a_quota_preempts_only_if_it_says_so_and_honours_budgets_and_grace() {
     let space = Space::new("lower-priority");
-    space.quota("q", json!({"total": "3Gi"}));
+    space.quota("q", json!({"total": "4Gi"}));
     let slow = pod("b-slow", "1Gi", "trap 'sleep 3; exit 0' TERM; sleep 1h & wait");
     let slow = with(slow, "spec.terminationGracePeriodSeconds", json!(60));
     let guarded = with(pod("c-guarded", "1Gi", IDLE), "metadata.labels.app", json!("guarded"));
     let slow = with(slow, "metadata.finalizers", json!(["example.com/keep"]));
-    space.start(&[pod("a-old", "1Gi", IDLE), slow, guarded]);
+    // Only the API server knows that the budget guards this one too, and says so with a 429.
+    let unready = with(guarded.clone(), "metadata.name", json!("d-unready"));
+    let unready =
+        with(unready, "spec.readinessGates", json!([{"conditionType": "example.com/never"}]));
+    space.start(&[pod("a-old", "1Gi", IDLE), slow, guarded, unready]);
     space.create(&[json!({
         "apiVersion": "policy/v1",
         "kind": "PodDisruptionBudget",
         "metadata": {"name": "budget"},
-        "spec": {"minAvailable": 1, "selector": {"matchLabels": {"app": "guarded"}}},
+        "spec": {"minAvailable": 2, "selector": {"matchLabels": {"app": "guarded"}}},
     })]);
     space.create(&[urgent(pod("urgent", "1Gi", IDLE))]);
-    space.wait_condition("urgent", "Admitted", "free 0 of 3Gi [QuotaFull]");
+    space.wait_condition("urgent", "Admitted", "free 0 of 4Gi [QuotaFull]");
     assert!(space.pods().iter().all(|pod| pod["metadata"]["deletionTimestamp"].is_null()));
 
-    space.quota("q", json!({"total": "3Gi", "preemption": "LowerPriority"}));
+    space.quota("q", json!({"total": "4Gi", "preemption": "LowerPriority"}));
     space.wait_event("b-slow", "for pod urgent, which has the higher priority 100");
     let ended: Value = space.wait_phase("b-slow", "Succeeded");
     assert_has(&condition(&ended, "DisruptionTarget"), "EvictionByEvictionAPI");
     space.kubectl("patch pod b-slow -p").arg(json!({"metadata": {"finalizers": null}})).succeeds();
     space.wait_phase("urgent", "Running");
-    wait_for(|| space.names(), |names| names == "a-old c-guarded urgent");
+    wait_for(|| space.names(), |names| names == "a-old c-guarded d-unready urgent");
 }

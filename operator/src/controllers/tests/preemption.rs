@@ -153,6 +153,29 @@ async fn two_urgent_pods_get_a_gpu_each_and_a_gang_goes_whole() {
     assert_eq!(evicted_for(json!({}), gang).await, ["old", "young"]);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_pod_with_an_endless_grace_period_is_not_waited_for() {
+    let never = json!({"metadata": {"deletionTimestamp": "2999-01-01T00:00:00Z"}});
+    let lingering = |server: &ApiServer| drop(server.put(PODS, &key("batch", "young"), &never));
+    assert_eq!(evicted_for(json!({}), lingering).await, ["old", "young"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn wherever_a_leader_fails_a_gang_gets_its_gpus_from_the_same_victims() {
+    for millis in (200..800).step_by(20) {
+        let server = ApiServer::with_node();
+        server.add_on_gpu(&key("batch", "victim"), 10, 0, &json!({}));
+        server.add_on_gpu(&key("batch", "spared"), 4, 1, &json!({}));
+        let pods = ["a1", "a2"].map(|name| key("prod", name));
+        pods.iter().for_each(|pod| server.add_pod(pod, 12, ours(9, &in_gang("a"))));
+        Leader::new(&server).during(sleep(Duration::from_millis(millis))).await;
+        Leader::new(&server).during(pass(2)).await;
+        let mut gpus = pods.map(|pod| server.promised(&pod).unwrap_or_default());
+        gpus.sort();
+        assert_eq!(json!([server.evicted(), gpus]), json!([["victim"], ["0", "1"]]), "{millis}");
+    }
+}
+
 /// The team "a" holds all of its cohort's 8Gi, and "b" asks for its own half.
 fn reclaiming() -> (ApiServer, Key) {
     let (server, owner) = (ApiServer::with_node(), key("b", "secret-name"));

@@ -33,6 +33,26 @@ async fn a_cluster_quota_follows_its_namespaces_labels() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_total_holds_while_the_watch_has_yet_to_show_a_new_namespace() {
+    let server = ApiServer::default();
+    server.add_team("a", json!({"total": "4Gi"}));
+    let leader = Leader::new(&server);
+    leader.catch_up();
+    let admits = async |pod: Key, gib| {
+        server.add_pod(&pod, gib, json!({}));
+        while leader.hear_of_a_pod() || leader.hear_of_a_quota() {}
+        let subject = namespace(&pod.namespace);
+        let subject = leader.term.cache.teams.representative(subject);
+        crate::controllers::admission::reconcile(&leader.term, subject).await.unwrap();
+        server.is_admitted(&pod)
+    };
+    assert!(admits(key("a", "first"), 1).await);
+    server.join_team("new", "a");
+    assert!(admits(key("new", "second"), 3).await);
+    assert!(!admits(key("a", "third"), 1).await);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_deleted_quota_frees_its_queue_and_a_bad_one_stops_only_its_own() {
     let server = ApiServer::default();
     server.add_team("bad", json!({"total": "-1Gi", "cohort": "c"}));

@@ -7,9 +7,10 @@ use std::{
     process::Child,
     sync::Mutex,
     thread,
-    time::Duration,
+    time::{Duration, UNIX_EPOCH},
 };
 
+use gpuquota_size::Bytes;
 use serde_json::Value;
 
 use super::{
@@ -34,12 +35,24 @@ pub(super) struct Container {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Pod {
     pub revision: u64,
+    /// When it was heard of, since 1970.
+    pub seen: Duration,
     pub name: String,
+    pub uid: String,
     pub item: String,
     pub tenant: String,
     pub team: String,
     pub is_exclusive: bool,
+    pub priority: i64,
+    /// 1 for a pod of no gang. A gang is an item.
+    pub gang_size: usize,
+    /// Behind the gate, or sent back to the queue.
     pub is_gated: bool,
+    pub is_evicted: bool,
+    /// The UIDs of the pods that the operator has chosen to evict for it.
+    pub victims: Vec<String>,
+    /// The GPU that the extender chose for a pod of one container.
+    pub gpu: String,
     pub is_terminating: bool,
     pub is_deleted: bool,
     pub is_stuck: bool,
@@ -73,14 +86,28 @@ impl Pod {
         let reason = status["reason"].as_str();
         let rejection = reason.map(|reason| format!("{reason}: {}", text(&status["message"])));
         let is_lost = statuses(pod).any(|one| one["state"]["terminated"]["reason"] == "Unknown");
+        let annotation = |key: &str| text(&metadata["annotations"][key]);
+        let nomination: Value =
+            annotation("record.gpuquota.io/nomination").parse().unwrap_or_default();
         Self {
             revision: revision(pod),
+            seen: UNIX_EPOCH.elapsed().unwrap(),
+            uid: text(&metadata["uid"]).into(),
+            priority: spec["priority"].as_i64().unwrap_or(0),
+            gang_size: annotation("gpuquota.io/gang-size").parse().unwrap_or(1),
+            is_evicted: condition(pod, "DisruptionTarget").starts_with("True"),
+            victims: items(&nomination["victims"])
+                .iter()
+                .map(|one| text(&one["uid"]).into())
+                .collect(),
+            gpu: annotation("record.gpuquota.io/gpus").trim_start_matches("main=").into(),
             name: text(&metadata["name"]).into(),
             item: label(ITEM_LABEL),
             tenant: label(TENANT_LABEL),
             team: label(TEAM_LABEL),
             is_exclusive: metadata["annotations"]["gpuquota.io/exclusive"] == "true",
-            is_gated: !items(&spec["schedulingGates"]).is_empty(),
+            is_gated: !items(&spec["schedulingGates"]).is_empty()
+                || !annotation("record.gpuquota.io/requeued").is_empty(),
             is_terminating: metadata["deletionTimestamp"].is_string(),
             is_deleted: false,
             is_stuck: is_stuck(pod),
@@ -91,6 +118,10 @@ impl Pod {
             enforced: condition(pod, "gpuquota.io/Enforced"),
             containers: containers.map(|spec| container(spec).unwrap()).collect(),
         }
+    }
+
+    pub(super) fn size(&self) -> Bytes {
+        self.containers.iter().map(|container| container.task.total()).sum()
     }
 
     pub(super) fn has_ended(&self) -> bool {

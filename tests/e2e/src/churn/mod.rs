@@ -24,7 +24,7 @@ use std::{
 use self::{
     checks::Section,
     run::{Plan, Run},
-    workload::{ORDERLY, UNRULY},
+    workload::{OF_TEAMS, ORDERLY, UNRULY},
 };
 
 #[test]
@@ -44,6 +44,14 @@ fn soak_faults() {
     let length = Duration::from_secs(setting("SOAK_SECONDS", 600));
     let (shapes, faults) = ([ORDERLY, UNRULY].concat(), faults::OF_ALL_PARTS);
     judge(Plan { seed: new_seed(), pods: 0, length, shapes, faults }, checks::WHAT_MUST_HOLD);
+}
+
+#[test]
+#[ignore = "`make soak-teams` runs it"]
+fn soak_teams() {
+    let (pods, length) = (setting("SOAK_PODS", 300).try_into().unwrap(), Duration::ZERO);
+    let (shapes, faults) = (OF_TEAMS.into(), faults::OF_LEADERS);
+    judge(Plan { seed: new_seed(), pods, length, shapes, faults }, checks::OF_TEAMS);
 }
 
 fn churn(seed: u64, pods: usize) {

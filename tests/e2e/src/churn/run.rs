@@ -17,9 +17,9 @@ use super::{
     history::{self, Pod, Recorder},
     sample::{self, NODES, Sample},
     waiting::{PAUSE, TIMEOUT, create, eventually},
-    workload::{Item, QUOTAS, Shape, TENANTS},
+    workload::{COHORT, Item, Member, QUOTAS, Shape, TENANTS},
 };
-use crate::harness::{Space, with};
+use crate::harness::{Space, Team, add_urgent_class, with};
 
 /// How many pods and Jobs are under way at once: more than their quotas can hold.
 const UNDER_WAY: usize = 16;
@@ -38,6 +38,7 @@ pub(super) struct Plan {
 pub(super) struct Run {
     plan: Plan,
     spaces: BTreeMap<&'static str, Space>,
+    _teams: Vec<Team>,
     witnesses: Space,
     recorder: Recorder,
     created: AtomicUsize,
@@ -61,9 +62,15 @@ impl Run {
         for quota in &QUOTAS {
             spaces[quota.tenant].quota(quota.name(), quota.spec());
         }
+        add_urgent_class();
+        let team = |member: &Member| {
+            let own = spaces.iter().filter(|(tenant, _)| tenant.starts_with(member.name));
+            Team::new(member.name, member.spec(), &Vec::from_iter(own.map(|(_, space)| space)))
+        };
+        let _teams = COHORT.iter().map(team).collect();
         let (witnesses, recorder) = (Space::new("churn-witnesses"), Recorder::new());
         let (created, is_over) = Default::default();
-        Self { plan, spaces, witnesses, recorder, created, is_over }
+        Self { plan, spaces, _teams, witnesses, recorder, created, is_over }
     }
 
     pub(super) fn gather(&self) -> Evidence {
@@ -158,9 +165,10 @@ impl Run {
     fn create(&self, items: &[Item]) {
         let in_its_space = |item: &Item| {
             let namespace = json!(self.spaces[item.tenant].name);
-            with(item.manifest.clone(), "metadata.namespace", namespace)
+            let all = item.manifests.clone().into_iter();
+            all.map(move |manifest| with(manifest, "metadata.namespace", namespace.clone()))
         };
-        create(items.iter().map(in_its_space).collect());
+        create(items.iter().flat_map(in_its_space).collect());
         self.created.fetch_add(items.iter().map(|item| item.pods).sum(), SeqCst);
     }
 

@@ -7,13 +7,14 @@ use super::{
     dice::Dice,
     task::{Role, Task},
 };
-use crate::harness::{pod, with};
+use crate::harness::{URGENT, pod, with};
 
 /// Its value names the pod or Job that was created.
 pub(super) const ITEM_LABEL: &str = "churn";
 pub(super) const TENANT_LABEL: &str = "tenant";
 pub(super) const TEAM_LABEL: &str = "team";
-pub(super) const TENANTS: [&str; 3] = ["large", "small", "vendors"];
+pub(super) const TENANTS: [&str; 7] =
+    ["large", "small", "vendors", "red-1", "red-2", "blue", "green"];
 
 pub(super) struct Quota {
     pub tenant: &'static str,
@@ -47,6 +48,46 @@ impl Quota {
     }
 }
 
+/// A member of the one cohort. It spans the tenants whose names begin with its own.
+pub(super) struct Member {
+    pub name: &'static str,
+    pub total: Bytes,
+    pub over_quota_limit: Bytes,
+    pub preempts: bool,
+}
+
+/// With the tenant `large`, they may hold more than `node-1` has.
+pub(super) const COHORT: [Member; 3] = [
+    Member { name: "red", total: Bytes::gib(9), over_quota_limit: Bytes::gib(15), preempts: true },
+    Member {
+        name: "blue",
+        total: Bytes::gib(9),
+        over_quota_limit: Bytes::gib(15),
+        preempts: false,
+    },
+    Member {
+        name: "green",
+        total: Bytes::gib(6),
+        over_quota_limit: Bytes::gib(3),
+        preempts: false,
+    },
+];
+
+impl Member {
+    pub(super) fn of(tenant: &str) -> Option<&'static Self> {
+        COHORT.iter().find(|member| tenant.starts_with(member.name))
+    }
+
+    pub(super) fn spec(&self) -> Value {
+        json!({
+            "total": self.total.to_string(),
+            "cohort": "churn",
+            "overQuotaLimit": self.over_quota_limit.to_string(),
+            "preemption": if self.preempts { "LowerPriority" } else { "Never" },
+        })
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Shape {
     Small,
@@ -65,6 +106,11 @@ pub(super) enum Shape {
     DeletedWhenRunning,
     /// It is deleted once it has been in the way for a while.
     NeverStarts,
+    /// This many pods of a member of the cohort, which are a gang if they are several.
+    OfTeam {
+        pods: usize,
+        is_urgent: bool,
+    },
 }
 
 pub(super) const ORDERLY: &[Shape] = &[
@@ -85,6 +131,18 @@ pub(super) const ORDERLY: &[Shape] = &[
     Shape::SecondScheduler,
 ];
 
+pub(super) const OF_TEAMS: &[Shape] = &[
+    Shape::OfTeam { pods: 1, is_urgent: false },
+    Shape::OfTeam { pods: 1, is_urgent: false },
+    Shape::OfTeam { pods: 1, is_urgent: false },
+    Shape::OfTeam { pods: 1, is_urgent: false },
+    Shape::OfTeam { pods: 1, is_urgent: true },
+    Shape::OfTeam { pods: 2, is_urgent: false },
+    Shape::OfTeam { pods: 2, is_urgent: true },
+    Shape::OfTeam { pods: 3, is_urgent: false },
+    Shape::Large,
+];
+
 pub(super) const UNRULY: &[Shape] = &[
     Shape::Acting(Role::Greedy),
     Shape::Acting(Role::Liar),
@@ -99,28 +157,35 @@ pub(super) const UNRULY: &[Shape] = &[
     Shape::NeverStarts,
 ];
 
-/// A pod or a Job.
+/// A pod, a Job, or the pods of a gang.
 #[derive(Debug, PartialEq)]
 pub(super) struct Item {
     pub name: String,
     pub shape: Shape,
     pub tenant: &'static str,
     pub pods: usize,
-    pub manifest: Value,
+    pub manifests: Vec<Value>,
 }
 
 impl Item {
     /// `nvidia_gpus` are the identities of `node-1`'s.
     pub(super) fn new(number: usize, shape: Shape, nvidia_gpus: &[&str], dice: &mut Dice) -> Self {
         let name = format!("p{number}");
-        let (tenant, tasks) = tasks(shape, dice);
-        let mut manifest = pod_with(&name, &tasks, 2 + dice.below(3));
+        let (mut tenant, tasks) = tasks(shape, dice);
+        let mut seconds = 2 + dice.below(3);
+        if matches!(shape, Shape::OfTeam { .. }) {
+            // Each team is busy in its turn, so that the others have something idle to take back.
+            let (teams, turn) = (&TENANTS[3..], number / 12);
+            tenant = dice.pick(&[&[teams[turn % teams.len()]; 6], teams].concat());
+            seconds *= 4;
+        }
+        let mut manifest = pod_with(&name, &tasks, seconds);
         let team = if tasks.len() == 1 { dice.pick(&["a", "b"]) } else { "b" };
         let labels = json!({ITEM_LABEL: name, TENANT_LABEL: tenant, TEAM_LABEL: team});
         let vendor = match shape {
             Shape::OtherVendor => dice.pick(&["amd", "intel", "amd,intel"]),
             Shape::Acting(Role::Bypasser | Role::Evader | Role::Wrecker) => "nvidia",
-            Shape::SecondScheduler | Shape::TwoGpus => "nvidia",
+            Shape::SecondScheduler | Shape::TwoGpus | Shape::OfTeam { .. } => "nvidia",
             _ => dice.pick(&["nvidia", "nvidia", "nvidia,amd,intel"]),
         };
         let mut annotations = json!({"gpuquota.io/vendor": vendor});
@@ -138,8 +203,16 @@ impl Item {
             _ => {}
         }
         manifest["metadata"] = json!({"name": name, "labels": labels, "annotations": annotations});
+        if let Shape::OfTeam { pods, is_urgent } = shape {
+            let gang = json!({"gpuquota.io/vendor": vendor, "gpuquota.io/gang": name, "gpuquota.io/gang-size": pods.to_string()});
+            manifest["metadata"]["annotations"] = gang;
+            manifest["spec"]["priorityClassName"] = json!(is_urgent.then_some(URGENT));
+            let member =
+                |index| with(manifest.clone(), "metadata.name", json!(format!("{name}-{index}")));
+            return Self { manifests: (0..pods).map(member).collect(), name, shape, tenant, pods };
+        }
         if shape != Shape::Job {
-            return Self { name, shape, tenant, pods: 1, manifest };
+            return Self { name, shape, tenant, pods: 1, manifests: vec![manifest] };
         }
         let (pods, spec) = (3, manifest["spec"].take());
         let template =
@@ -150,7 +223,7 @@ impl Item {
             "metadata": {"name": name},
             "spec": {"completions": pods, "parallelism": 2, "backoffLimit": 100, "template": template},
         });
-        Self { name, shape, tenant, pods, manifest }
+        Self { name, shape, tenant, pods, manifests: vec![manifest] }
     }
 }
 
@@ -170,6 +243,10 @@ fn tasks(shape: Shape, dice: &mut Dice) -> (&'static str, Vec<Task>) {
         Shape::Small | Shape::Spread | Shape::Job | Shape::SecondScheduler => {
             ("small", vec![sized("main", Role::Honest, small)])
         }
+        Shape::OfTeam { pods: 1, .. } => {
+            ("", vec![sized("main", Role::Honest, &[1024, 2048, 4096, 6144])])
+        }
+        Shape::OfTeam { .. } => ("", vec![sized("main", Role::Honest, &[1024, 2048, 3072])]),
         // The last is all that a GPU has.
         Shape::Large => ("large", vec![sized("main", Role::Honest, &[7000, 10_240, 15_934])]),
         Shape::OtherVendor => {

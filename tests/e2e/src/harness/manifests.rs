@@ -40,10 +40,16 @@ pub(crate) fn with(mut object: Value, path: &str, value: Value) -> Value {
     object
 }
 
-/// `pod` with a priority above the default. Its PriorityClass is made if it is missing.
+/// The name of a PriorityClass above the default.
+pub(crate) const URGENT: &str = "urgent";
+
+pub(crate) fn add_urgent_class() {
+    static ONCE: Once = Once::new();
+    let class = json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": URGENT}, "value": 100});
+    ONCE.call_once(|| drop(kubectl("apply -f -").input(&class).succeeds()));
+}
+
 pub(crate) fn urgent(pod: Value) -> Value {
-    static CLASS: Once = Once::new();
-    let class = json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 100});
-    CLASS.call_once(|| drop(kubectl("apply -f -").input(&class).succeeds()));
-    with(pod, "spec.priorityClassName", json!("urgent"))
+    add_urgent_class();
+    with(pod, "spec.priorityClassName", json!(URGENT))
 }

@@ -13,7 +13,7 @@ use std::{
 };
 
 pub(crate) use command::{Run, kubectl, run};
-pub(crate) use manifests::{container, pod, urgent, with};
+pub(crate) use manifests::{URGENT, add_urgent_class, container, pod, urgent, with};
 use serde_json::Value;
 pub(crate) use space::Space;
 pub(crate) use team::Team;

@@ -1,10 +1,12 @@
-use std::{process, thread};
+use std::{cell::Cell, process, thread};
 
 use serde_json::{Value, json};
 
 use super::{Run, cluster, condition, items, kubectl, text, wait_for, wait_for_text};
 
-/// One test's namespace. Dropping it leaves the GPUs empty for the next test.
+thread_local!(static OPEN: Cell<usize> = const { Cell::new(0) });
+
+/// One test's namespace. Dropping its last one leaves the GPUs empty for the next test.
 pub(crate) struct Space {
     pub name: String,
 }
@@ -12,6 +14,7 @@ pub(crate) struct Space {
 impl Space {
     pub(crate) fn new(purpose: &str) -> Self {
         let space = Self { name: format!("{purpose}-{}", process::id()) };
+        OPEN.set(OPEN.get() + 1);
         kubectl("create namespace").arg(&space.name).succeeds();
         wait_for_text("default", || space.kubectl("get serviceaccounts -o name").succeeds());
         space
@@ -132,7 +135,8 @@ impl Drop for Space {
         }
         self.kubectl("delete pods --all --wait=false").output();
         kubectl("delete namespace --wait=false").arg(&self.name).output();
-        if !thread::panicking() {
+        OPEN.set(OPEN.get() - 1);
+        if !thread::panicking() && OPEN.get() == 0 {
             // So every test also shows that nothing is left behind.
             for node in ["node-1", "node-2"] {
                 wait_for(

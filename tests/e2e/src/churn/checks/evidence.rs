@@ -28,7 +28,9 @@ impl Evidence {
         };
         let surplus: Vec<_> = self.history.iter().filter(is_surplus).map(|pod| &pod.name).collect();
         let pods = latest(&self.history).into_values();
-        pods.filter(move |pod| pod.rejection.is_none() && !surplus.contains(&&pod.name))
+        pods.filter(move |pod| {
+            pod.rejection.is_none() && !pod.is_evicted && !surplus.contains(&&pod.name)
+        })
     }
 
     /// Their containers that ran to their end.

@@ -6,6 +6,7 @@ mod gpus;
 mod outages;
 mod quotas;
 mod status;
+mod teams;
 mod tests;
 
 use std::fmt::Write;
@@ -51,6 +52,46 @@ pub(super) const OF_CHURN: &[Section] = &[
     ),
     ("No over-reserved GPU", &[RESERVATIONS, DRIVER]),
     ("No exceeded quota", QUOTAS),
+];
+
+pub(super) const OF_TEAMS: &[Section] = &[
+    OF_CHURN[0],
+    OF_CHURN[1],
+    (
+        "2. Admission never takes a quota past its total, or a cohort past its sum",
+        &[
+            QUOTAS[0],
+            (
+                "admissions left their team within its limit, and the cohort within its sum",
+                teams::hold,
+            ),
+            ("admissions took their team over quota", teams::went_over_quota),
+        ],
+    ),
+    (
+        "8. Nobody is evicted unless that gives another pod what it is owed",
+        &[
+            (
+                "evicted pods were over quota or outranked, for a pod that lacked room and then ran",
+                teams::evictions_are_owed,
+            ),
+            (
+                "evicted pods were chosen because they were over quota",
+                teams::totals_were_taken_back,
+            ),
+            (
+                "gangs were admitted whole before any member was bound, and evicted whole",
+                teams::gangs_are_whole,
+            ),
+        ],
+    ),
+    (
+        "9. A pod for which there is room starts",
+        &[(
+            "revisions at which a team's first pod had quota and GPUs: it had not had them for long",
+            teams::room_is_used,
+        )],
+    ),
 ];
 
 pub(super) const WHAT_MUST_HOLD: &[Section] = &[

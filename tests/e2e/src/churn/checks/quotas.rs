@@ -24,7 +24,7 @@ fn admissions<'a>(history: &'a [Pod], quota: &'a Quota) -> Vec<Admission<'a>> {
         |pod: &&Pod| pod.tenant == quota.tenant && quota.team.is_none_or(|team| pod.team == team);
     let (mut holding, mut kept_out, mut all) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
     for pod in history.iter().filter(is_selected) {
-        let size: Bytes = pod.containers.iter().map(|container| container.task.total()).sum();
+        let size = pod.size();
         let reserved = holding.values().copied().chain([size]).sum();
         if pod.has_ended() {
             holding.remove(&pod.name);
