@@ -74,8 +74,11 @@ fn a_new_pod_takes_back_its_memory_from_as_few_borrowers_as_possible() {
         space.wait_logs(name, "granted");
     }
 
-    // It fits beside the reservations, and beside two of the three loans.
-    space.create(&[pod("new", "6Gi", "gpuquota probe --allocate 5Gi --hold 1h")]);
+    // It fits beside the reservations, and beside two of the three loans. Given a choice, it would spare all.
+    let this_gpu =
+        json!({"gpuquota.io/gpu-ids": cluster::driver_status("node-1")["gpus"][0]["uuid"]});
+    let new = pod("new", "6Gi", "gpuquota probe --allocate 5Gi --hold 1h");
+    space.create(&[with(new, "metadata.annotations", this_gpu)]);
     space.wait_logs("new", "granted: 5Gi");
     space.wait_event("plain", "GpuMemoryReclaimed");
     space.wait_condition("plain", "Memory", "False Reclaimed");
