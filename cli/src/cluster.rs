@@ -66,7 +66,17 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
 impl Connection {
     /// Sends no request.
     pub(crate) async fn open(&self) -> anyhow::Result<Cluster> {
+        self.open_with(self.config().await?)
+    }
+
+    /// For evictions, where a 429 is a disruption budget's answer.
+    pub(crate) async fn open_without_retries(&self) -> anyhow::Result<Cluster> {
         let mut config = self.config().await?;
+        config.default_retry = false;
+        self.open_with(config)
+    }
+
+    fn open_with(&self, mut config: Config) -> anyhow::Result<Cluster> {
         let timeout = Some(self.request_timeout).filter(|timeout| !timeout.is_zero());
         // For requests made without `Cluster::ask`, whose own limit must come first.
         let backstop = timeout.map(|timeout| timeout * 2);

@@ -133,10 +133,10 @@ fn flag_names(flags: &[&Arg]) -> Vec<String> {
 
 fn values_of(argument: &Arg, scan: &Scan) -> Wanted {
     match (argument.get_id().as_str(), scan.positionals.first()) {
-        ("kubeconfig" | "command" | "nvidia_driver_root", _) => Wanted::Files,
+        ("kubeconfig" | "command" | "nvidia_driver_root" | "file", _) => Wanted::Files,
         ("context", _) => Wanted::Contexts,
         ("namespace", _) => Wanted::Namespaces,
-        ("nodes", _) => Wanted::Nodes,
+        ("nodes" | "node", _) => Wanted::Nodes,
         ("pod", _) => Wanted::Pods,
         ("container", Some(pod)) => Wanted::ContainersOf((*pod).into()),
         _ => Wanted::Words(

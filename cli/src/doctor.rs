@@ -16,9 +16,9 @@ use self::{
     observe::Observed,
 };
 use crate::{
-    cluster::Connection,
+    cluster::{Cluster, Connection},
     output::{Output, print},
-    page::{Page, Tone, count, plain},
+    page::{Page, Screen, Tone, count, plain},
     selection::NOT_INSTALLED,
 };
 
@@ -65,6 +65,16 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let fails =
         |one: &Finding| one.status == Verdict::Fault || args.strict && one.status != Verdict::Ok;
     Ok(if findings.iter().any(fails) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+/// gpuquota's own namespace, and the findings as `-o wide` shows them.
+pub(crate) async fn report(
+    cluster: &Cluster,
+    has_namespace_flag: bool,
+) -> anyhow::Result<(String, String)> {
+    let seen = observe::cluster(cluster, has_namespace_flag).await?;
+    let text = page(&diagnose(&seen), true).draw(Screen::default());
+    Ok((seen.namespace, text))
 }
 
 fn diagnose(seen: &Observed) -> Vec<Finding> {

@@ -111,7 +111,7 @@ pub(crate) fn gpu_node(name: &str, change: impl FnOnce(&mut NodeStatus)) -> GpuN
     };
     let mut status = NodeStatus { gpus: vec![gpu(0), gpu(1)], ..NodeStatus::default() };
     change(&mut status);
-    GpuNode { status: Some(status), ..GpuNode::new(name, NodeSpec {}) }
+    GpuNode { status: Some(status), ..GpuNode::new(name, NodeSpec::default()) }
 }
 
 pub(crate) fn set_ready(status: &mut NodeStatus, reason: &str, message: &str) {

@@ -1,9 +1,12 @@
 //! The `gpuquota` command, which is also `kubectl gpuquota`.
 
+mod bundle;
 mod cluster;
 mod completion;
+mod cordon;
 mod devices;
 mod doctor;
+mod drain;
 mod explain;
 #[cfg(test)]
 mod fixtures;
@@ -11,6 +14,7 @@ mod nodes;
 mod output;
 mod page;
 mod probe;
+mod queue;
 mod recommend;
 mod resize;
 mod run;
@@ -49,12 +53,22 @@ enum Command {
     Top(top::Args),
     /// Show how each GPU's memory is divided, and its health
     Nodes(nodes::Args),
-    /// Say why a pod waits, was denied or was killed, and what to change
+    /// Show which pods wait, in order, and what stands in their way
+    Queue(queue::Args),
+    /// Say why a pod or workload waits, was denied or was killed, and what to change
     Explain(explain::Args),
     /// Change a container's ceiling, and wait until it is in force
     Resize(resize::Args),
     /// Suggest a reservation for each workload, from its pods' peaks
     Recommend(recommend::Args),
+    /// Keep new pods off one GPU
+    Cordon(cordon::Args),
+    /// Let a cordoned GPU take pods again
+    Uncordon(cordon::Target),
+    /// Cordon one GPU and evict its pods, within their disruption budgets
+    Drain(drain::Args),
+    /// Write one archive for a bug report, with no Secret and no workload's environment
+    Bundle(bundle::Args),
     /// Check the install from end to end, and give a fix for each fault; exit 1 if there is one
     Doctor(doctor::Args),
     /// Take gpuquota out of a cluster, and leave no pod waiting for it
@@ -111,6 +125,11 @@ impl Command {
             Self::Explain(args) => block_on(explain::run(args)),
             Self::Resize(args) => block_on(resize::run(args)),
             Self::Recommend(args) => block_on(recommend::run(args)),
+            Self::Queue(args) => block_on(queue::run(args)),
+            Self::Cordon(args) => block_on(cordon::run(args)),
+            Self::Uncordon(target) => block_on(cordon::undo(target)),
+            Self::Drain(args) => block_on(drain::run(args)),
+            Self::Bundle(args) => block_on(bundle::run(args)),
             Self::Doctor(args) => block_on(doctor::run(args)),
             Self::Uninstall(args) => block_on(uninstall::run(args)),
             Self::Devices(args) => devices::run(&args),

@@ -6,6 +6,7 @@ use anyhow::{anyhow, bail};
 use gpuquota_crds::{
     GpuNode,
     cause::without_tags,
+    gpu_selector::short_id,
     node::{ContainerReport, Enforcement, GpuReport, Layer, NodeStatus},
 };
 use gpuquota_size::Bytes;
@@ -83,6 +84,7 @@ enum Health {
     Unhealthy,
     /// Sound, but it takes no new pods.
     Barred,
+    Cordoned,
     Unknown,
 }
 
@@ -146,6 +148,7 @@ impl GpuView {
             health: match gpu {
                 _ if node.is_silent() => Health::Unknown,
                 GpuReport { healthy: false, .. } => Health::Unhealthy,
+                _ if gpu.is_cordoned() => Health::Cordoned,
                 GpuReport { unavailable: Some(_), .. } => Health::Barred,
                 _ => Health::Healthy,
             },
@@ -160,11 +163,6 @@ impl GpuView {
             free_bytes: gpu.usable_bytes.saturating_sub(taken),
             used_of_reserved: sum(|one| one.used_bytes.min(one.reserved_bytes)),
         }
-    }
-
-    /// A UUID's first group is enough to find it in the vendor's tools.
-    fn short_id(&self) -> &str {
-        self.id.match_indices('-').nth(1).map_or(&self.id, |(end, _)| &self.id[..end])
     }
 
     fn bar(&self, screen: Screen) -> Text {
@@ -195,7 +193,7 @@ fn page(nodes: &[NodeView], wide: bool, headings: bool, screen: Screen) -> Page 
         nodes.iter().flat_map(|node| node.gpus.iter().map(move |gpu| (&node.name, gpu))).collect();
     let mut table = Table::new(&rows);
     table.column("NODE", |(node, _)| plain(node));
-    table.column("GPU", |(_, gpu)| plain(if wide { &gpu.id } else { gpu.short_id() }));
+    table.column("GPU", |(_, gpu)| plain(if wide { &gpu.id } else { short_id(&gpu.id) }));
     table.column("VENDOR", |(_, gpu)| plain(&gpu.vendor));
     table.column("MEMORY", |(_, gpu)| gpu.bar(screen));
     table.column("USED", |(_, gpu)| plain(gpu.used_bytes));
@@ -230,7 +228,7 @@ fn page(nodes: &[NodeView], wide: bool, headings: bool, screen: Screen) -> Page 
     for node in nodes {
         let own = node.problem.iter().map(|problem| format!("{}: {problem}", node.name));
         let of_gpus = node.gpus.iter().filter_map(|gpu| {
-            Some(format!("{} {}: {}", node.name, gpu.short_id(), gpu.problem.as_ref()?))
+            Some(format!("{} {}: {}", node.name, short_id(&gpu.id), gpu.problem.as_ref()?))
         });
         own.chain(of_gpus).for_each(|note| page.line(Tone::Warning.on(note)));
     }

@@ -17,7 +17,7 @@ use self::{
 use crate::{
     cluster::Connection,
     output::{Output, remark},
-    page::{Page, Table, Tone, known, plain},
+    page::{Page, Table, Tone, known, plain, span},
     selection::Selection,
 };
 
@@ -115,6 +115,9 @@ fn page(rows: &[Recommendation], namespaces: bool, wide: bool, headings: bool) -
 fn meaning(flag: Flag) -> &'static str {
     match flag {
         Flag::Starved => "it was denied memory or killed, so it may need more than any peak shows.",
+        Flag::Capped => {
+            "its limit is under its reservation: raise or remove its limit.gpuquota.io annotation."
+        }
         Flag::Fills => {
             "it may take whatever it is given, as vLLM, JAX and TensorFlow do by default. Size it \
              from the program's own figures."
@@ -122,15 +125,5 @@ fn meaning(flag: Flag) -> &'static str {
         Flag::Borrows => "it has used a loan, which can be refused or taken back.",
         Flag::Idle => "it has not used a GPU. If it never will, remove its GPU memory.",
         Flag::Brief => "it has run for under ten minutes, and its peak may be yet to come.",
-    }
-}
-
-/// The two largest units, as in kubectl's ages.
-fn span(seconds: i64) -> String {
-    match (seconds / 86_400, seconds / 3600 % 24, seconds / 60 % 60) {
-        (0, 0, 0) => format!("{seconds}s"),
-        (0, 0, minutes) => format!("{minutes}m{}s", seconds % 60),
-        (0, hours, minutes) => format!("{hours}h{minutes}m"),
-        (days, hours, _) => format!("{days}d{hours}h"),
     }
 }

@@ -22,6 +22,8 @@ pub(crate) struct Usage {
     pub container: String,
     pub node: Option<String>,
     pub status: Status,
+    /// `None` until its pod has finished.
+    pub outcome: Option<Outcome>,
     /// The reason of the pod's `Enforced` condition.
     pub enforcement: Option<String>,
     pub gpus: u64,
@@ -56,6 +58,14 @@ pub(crate) enum Status {
     Finished,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub(crate) enum Outcome {
+    Succeeded,
+    Failed,
+    /// By gpuquota, for passing its limit or holding a loan.
+    Killed,
+}
+
 pub(crate) fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
     pod.status.as_ref()?.conditions.as_ref()?.iter().find(|one| one.type_ == kind)
 }
@@ -66,6 +76,13 @@ pub(crate) fn reason<'a>(pod: &'a Pod, kind: &str) -> Option<&'a str> {
 
 pub(crate) fn message<'a>(pod: &'a Pod, kind: &str) -> &'a str {
     condition(pod, kind).and_then(|one| one.message.as_deref()).unwrap_or_default()
+}
+
+/// Why the scheduler found no node, without what it adds about its own plugins and preemption.
+pub(crate) fn scheduler_message(pod: &Pod) -> String {
+    let said = message(pod, "PodScheduled");
+    let said = said.split(" preemption:").next().unwrap_or(said);
+    said.trim_end_matches(',').trim_end_matches(" no new claims to deallocate").into()
 }
 
 pub(crate) fn node(pod: &Pod) -> Option<&str> {
@@ -116,6 +133,7 @@ impl Usage {
             container: container.into(),
             node: node(pod).map(Into::into),
             status: Status::Pending,
+            outcome: None,
             enforcement: reason(pod, ENFORCED_CONDITION).map(Into::into),
             gpus: share.gpus,
             reserved_bytes: reserved,
@@ -130,6 +148,12 @@ impl Usage {
             host: size("host"),
         };
         usage.status = usage.status_in(pod);
+        usage.outcome = match pod.status.as_ref().and_then(|status| status.phase.as_deref()) {
+            Some("Succeeded") => Some(Outcome::Succeeded),
+            Some("Failed") if usage.killed > 0 => Some(Outcome::Killed),
+            Some("Failed") => Some(Outcome::Failed),
+            _ => None,
+        };
         usage
     }
 
@@ -197,6 +221,16 @@ mod tests {
         }
     }
 
+    #[test]
+    fn a_finished_pod_says_how_it_ended() {
+        let ended = |(phase, figures)| {
+            let pod = pod("a", "1Gi").memory("WithinLimit", figures).set("status phase", phase);
+            Usage::of(&pod.build())[0].outcome.unwrap()
+        };
+        let ends = [("Succeeded", "killed=1"), ("Failed", "killed=0"), ("Failed", "killed=1")];
+        assert_eq!(ends.map(ended), [Outcome::Succeeded, Outcome::Failed, Outcome::Killed]);
+    }
+
     /// Scripts read these names.
     #[test]
     fn version_1_has_these_fields() {
@@ -205,7 +239,7 @@ mod tests {
             .enforced("Limiter");
         let expected = json!([{
             "namespace": "team", "pod": "a", "container": "main", "node": "node-1",
-            "status": "WithinLimit", "enforcement": "Limiter", "gpus": 1,
+            "status": "WithinLimit", "outcome": null, "enforcement": "Limiter", "gpus": 1,
             "reservedBytes": 1 << 30, "limitBytes": 3072, "usedBytes": 1024, "peakBytes": 2048,
             "lentBytes": 0, "denied": 0, "killed": 0,
         }]);

@@ -37,6 +37,8 @@ pub enum Cause {
 
     /// A GPU takes no new pods, because another device plugin has given it to one.
     HandedOutByOtherPlugin,
+    /// An administrator has taken a GPU out of service.
+    Cordoned,
 
     /// One that a later release has added.
     #[serde(other)]

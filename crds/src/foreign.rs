@@ -11,10 +11,13 @@ pub enum Meaning {
 
 /// Those that are translated, with their vendor. The chart's `webhook.yaml` lists the same names.
 /// A count and a size come before what they overrule.
-pub const TRANSLATED: [(&str, &str, Meaning); 12] = [
+pub const TRANSLATED: [(&str, &str, Meaning); 15] = [
     ("nvidia.com/gpu", "nvidia", Meaning::Count),
     ("amd.com/gpu", "amd", Meaning::Count),
     ("volcano.sh/vgpu-number", "nvidia", Meaning::Count),
+    ("nvidia.com/gpu.shared", "nvidia", Meaning::Count),
+    ("volcano.sh/gpu-number", "nvidia", Meaning::Count),
+    ("volcano.sh/gpu-memory", "nvidia", Meaning::Mebibytes),
     ("nvidia.com/gpumem", "nvidia", Meaning::Mebibytes),
     ("amd.com/gpumem", "amd", Meaning::Mebibytes),
     ("volcano.sh/vgpu-memory", "nvidia", Meaning::Mebibytes),

@@ -1,6 +1,6 @@
 //! The annotations with which a pod narrows its choice of GPUs.
 
-pub use gpuquota_placement::{GpuSelector, Policy};
+pub use gpuquota_placement::{GpuSelector, Policy, is_named, short_id};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
@@ -101,13 +101,14 @@ mod tests {
     #[test]
     fn each_list_rules_gpus_out() {
         let accepts = |annotation: &str, list| {
-            selector(json!({annotation: list})).unwrap().accepts("GPU-a", "nvidia", "NVIDIA A100")
+            selector(json!({annotation: list})).unwrap().accepts("GPU-a-1", "nvidia", "NVIDIA A100")
         };
         for (annotation, passes, fails) in [
             (VENDOR_ANNOTATION, "amd,nvidia", "amd"),
             (MODEL_ANNOTATION, "h100,a100", "h100"),
             (AVOID_MODEL_ANNOTATION, "h100", "h100,A100"),
-            (GPU_IDS_ANNOTATION, "GPU-b,GPU-A", "GPU-ab"),
+            (GPU_IDS_ANNOTATION, "GPU-b,GPU-A-1", "GPU-ab"),
+            (GPU_IDS_ANNOTATION, "GPU-a", "GPU"),
             (AVOID_GPU_IDS_ANNOTATION, "GPU-b", "gpu-a"),
         ] {
             assert!(accepts(annotation, passes) && !accepts(annotation, fails), "{annotation}");

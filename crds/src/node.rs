@@ -1,5 +1,8 @@
 //! The `GpuNode` resource. Doc comments on fields become the schema's descriptions.
 
+use std::collections::BTreeMap;
+
+use gpuquota_placement::is_named;
 use gpuquota_size::Bytes;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResource;
@@ -11,7 +14,7 @@ use crate::{cause::Cause, names::AGENT_UNREACHABLE, size::Size};
 pub const MAX_NODE_GPUS: usize = 64;
 pub const MAX_NODE_CONTAINERS: usize = 1024;
 
-/// Empty: nothing about a node is configured here.
+/// What an administrator has decided about the node's GPUs.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "gpuquota.io",
@@ -27,7 +30,26 @@ pub const MAX_NODE_CONTAINERS: usize = 1024;
     printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
-pub struct NodeSpec {}
+pub struct NodeSpec {
+    /// The GPUs that take no new pods, by identity. Their running containers carry on.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = MAX_NODE_GPUS))]
+    pub cordons: BTreeMap<String, Cordon>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Cordon {
+    /// A note for other administrators, such as a ticket's number.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 200))]
+    pub reason: Option<String>,
+}
+
+impl NodeSpec {
+    pub fn cordon(&self, gpu: &str) -> Option<&Cordon> {
+        self.cordons.iter().find(|(given, _)| is_named(gpu, given)).map(|(_, cordon)| cordon)
+    }
+}
 
 /// What the node's agent last reported.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -96,6 +118,15 @@ pub struct GpuReport {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_NODE_GPUS))]
     pub links: Vec<String>,
+}
+
+impl GpuReport {
+    /// Whether its agent has taken note of a cordon.
+    pub fn is_cordoned(&self) -> bool {
+        self.unavailable
+            .as_ref()
+            .is_some_and(|why| why.ends_with(&Cause::Cordoned.tag().to_string()))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

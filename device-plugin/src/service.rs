@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, bail};
 use futures::future::BoxFuture;
 use gpuquota_backend::{CgroupLayer, InventoryConfig};
-use gpuquota_crds::node::StopCause;
+use gpuquota_crds::node::{NodeSpec, StopCause};
 use gpuquota_daemon::metrics::Counter;
 use gpuquota_size::Bytes;
 use parking_lot::Mutex;
@@ -195,6 +195,14 @@ impl Service {
         let owned = &mut *self.owned.lock();
         if let Some(reasons) = owned.exclusions.update(devices, &owned.state.node().reading.gpus) {
             self.apply_to(owned, Event::Excluded(reasons));
+        }
+    }
+
+    pub(crate) fn set_spec(self: &Arc<Self>, spec: NodeSpec) {
+        let owned = &mut *self.owned.lock();
+        if owned.exclusions.spec != spec {
+            owned.exclusions.spec = spec.clone();
+            self.apply_to(owned, Event::Cordoned(spec));
         }
     }
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use gpuquota_crds::size::Size;
-use gpuquota_daemon::metrics::{Column, Counter, Metrics};
+use gpuquota_daemon::metrics::{Column, Counter, Histogram, Metrics};
 use gpuquota_size::Bytes;
 use tokio::sync::watch;
 
@@ -14,6 +14,12 @@ use crate::quota::QuotaObject;
 
 pub(crate) static ADMISSIONS: Counter<0> =
     Counter::new("gpuquota_admissions_total", [], "Pods whose gate has been removed.");
+pub(crate) static QUEUE_WAIT_SECONDS: Histogram<0> = Histogram::new(
+    "gpuquota_queue_wait_seconds",
+    [],
+    &[2.0, 10.0, 60.0, 300.0, 900.0, 3600.0, 14_400.0, 86_400.0],
+    "Time from a pod's creation to its first admission.",
+);
 pub(crate) static EVICTIONS: Counter<1> = Counter::new(
     "gpuquota_evictions_total",
     ["cause"],
@@ -69,6 +75,7 @@ struct Replica {
 }
 
 pub(crate) fn all(shown: &Arc<Shown>) -> Metrics {
+    QUEUE_WAIT_SECONDS.start([]);
     WEBHOOK_REQUESTS.start([["accepted"], ["refused"]]);
     EVICTIONS.start([["over_quota"], ["priority"], ["gang_timeout"]]);
     let [for_replica, for_quotas, for_teams, for_nodes] = [(); 4].map(|()| shown.clone());
@@ -102,6 +109,7 @@ pub(crate) fn all(shown: &Arc<Shown>) -> Metrics {
         )
         .table(["node"], [unreachable], silent_nodes)
         .counter(&ADMISSIONS)
+        .histogram(&QUEUE_WAIT_SECONDS)
         .counter(&EVICTIONS)
         .counter(&PREEMPTION_PLANS)
         .counter(&PREEMPTION_PLAN_SECONDS)

@@ -18,4 +18,4 @@ pub use misfit::{Misfit, misfit};
 pub use occupancy::{Seat, occupy};
 pub use place::{Cost, Placement, place};
 pub use request::{Choice, ContainerRequest, MIN_SHARE, Request};
-pub use selector::{GpuSelector, Policy};
+pub use selector::{GpuSelector, Policy, is_named, short_id};

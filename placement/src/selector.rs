@@ -42,10 +42,20 @@ impl FromStr for Policy {
     }
 }
 
+/// A UUID's first group, which is enough to find a GPU in its vendor's tools.
+pub fn short_id(id: &str) -> &str {
+    id.match_indices('-').nth(1).map_or(id, |(end, _)| &id[..end])
+}
+
+/// Whether a person means this GPU by `given`: its identity, in full or as we shorten it.
+pub fn is_named(id: &str, given: &str) -> bool {
+    given.eq_ignore_ascii_case(id) || given.eq_ignore_ascii_case(short_id(id))
+}
+
 impl GpuSelector {
     /// Whether the pod may be given this GPU.
     pub fn accepts(&self, id: &str, vendor: &str, model: &str) -> bool {
-        let has_id = |ids: &[String]| ids.iter().any(|one| one.eq_ignore_ascii_case(id));
+        let has_id = |ids: &[String]| ids.iter().any(|one| is_named(id, one));
         let has_model =
             |parts: &[String]| parts.iter().any(|part| model.to_lowercase().contains(part));
         (self.vendors.is_empty() || self.vendors.iter().any(|name| name == vendor))

@@ -68,7 +68,7 @@ impl Admin {
     pub(crate) async fn add_nodes(&self, count: usize) -> anyhow::Result<()> {
         for_all((0..count).map(objects::node_name), async |name| {
             self.create::<Node>(None, objects::node(&name)).await?;
-            self.create::<GpuNode>(None, json!(GpuNode::new(&name, NodeSpec {}))).await?;
+            self.create::<GpuNode>(None, json!(GpuNode::new(&name, NodeSpec::default()))).await?;
             self.report(&name, Vec::new()).await
         })
         .await?;

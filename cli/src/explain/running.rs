@@ -1,7 +1,10 @@
 //! What has happened to a pod's containers on their GPUs. Pure.
 
 use gpuquota_crds::{
-    names::{AGENT_UNREACHABLE, ENFORCED_CONDITION, MEMORY_CONDITION, MEMORY_RESOURCE},
+    names::{
+        AGENT_UNREACHABLE, ENFORCED_CONDITION, LIMIT_ANNOTATION_PREFIX, MEMORY_CONDITION,
+        MEMORY_RESOURCE,
+    },
     pod_request::is_finished,
     usage_message,
 };
@@ -57,7 +60,7 @@ fn killed(case: &Case, usage: &Usage) -> Option<Explanation> {
         return None;
     }
     let (peak, times) = (usage.need(Bytes::ZERO), count(usage.killed, "time"));
-    let need = usage.round_up(peak.max(*reserved).saturating_add(Bytes::new(1)));
+    let need = usage.round_up(peak.max(*reserved.min(limit)).saturating_add(Bytes::new(1)));
     if reason(case.pod, MEMORY_CONDITION) == Some("Reclaimed") {
         let cause = format!(
             "Container {container} was killed {times} for holding memory that another container had \
@@ -133,7 +136,19 @@ fn more_memory(
     need: Bytes,
     mut explanation: Explanation,
 ) -> Explanation {
-    let Usage { pod, container, .. } = usage;
+    let Usage { pod, container, reserved_bytes: reserved, limit_bytes: limit, .. } = usage;
+    if limit < reserved {
+        let resize = case.kubectl(&format!("gpuquota resize {pod} {reserved} -c {container}"));
+        let now =
+            if is_finished(case.pod) { String::new() } else { format!(" For this pod: {resize}.") };
+        explanation = explanation.fix(format!(
+            "Its limit of {limit} is under its reservation of {reserved}. Remove the annotation \
+             {LIMIT_ANNOTATION_PREFIX}{container} from its manifest, if it is there.{now}"
+        ));
+        if need <= *reserved {
+            return explanation;
+        }
+    }
     if !is_finished(case.pod)
         && need > usage.limit_bytes
         && resize::in_force(case.pod, usage, need).is_ok()

@@ -86,6 +86,8 @@ fn a_denial_gives_a_size_and_a_resize_only_where_one_is_allowed() {
     );
     assert!(text(denied("8Gi"), &events).contains("only on loan"));
     assert!(text(denied("4Gi asked=3Gi"), &[]).contains("`gpuquota.io/memory: 6Gi`"));
+    let capped = text(denied("3Gi asked=1Gi"), &[]);
+    assert!(capped.contains("resize a 4Gi") && !capped.contains("recreate"), "{capped}");
     assert!(text(denied("4Gi"), &[]).contains("No event says"));
 }
 
@@ -119,5 +121,10 @@ fn a_running_pod_hears_of_risks_or_that_there_are_none() {
         explained(running("used=1Gi gpu=faulty"), &[fault], &["GpuUnhealthy"])
             .contains("GPU-0: lost")
     );
-    explained(pod("a", "").set("spec containers 0 resources", json!({})), &[], &["NoGpuMemory"]);
+    let asking = |limits| {
+        let pod = pod("a", "").set("spec containers 0 resources limits", limits);
+        explained(pod, &[], &["NoGpuMemory"])
+    };
+    assert!(!asking(json!({})).contains("compat"));
+    assert!(asking(json!({"nvidia.com/gpu": "1"})).contains("team gpuquota.io/compat=enabled"));
 }

@@ -10,7 +10,7 @@ use gpuquota_crds::{
 use kube::ResourceExt;
 
 use super::case::{Case, DOCTOR, Explanation};
-use crate::usage::{self, container_statuses, gates, message, reason};
+use crate::usage::{self, container_statuses, gates, message, reason, scheduler_message};
 
 const SCHEDULED: &str = "PodScheduled";
 const WAITING: &str = "WaitingForGpuMemory";
@@ -94,8 +94,7 @@ fn unscheduled(case: &Case) -> Explanation {
         let cause = format!("It is admitted, and the scheduler {scheduler} has not tried it yet.");
         return Explanation::new("NotScheduled", cause).fix(fix);
     }
-    // What follows is about preemption, node by node.
-    let said = said.split(" preemption:").next().unwrap_or(said);
+    let said = &scheduler_message(case.pod);
     let mut unschedulable = Explanation::new("Unschedulable", without_tags(said));
     let mut ours: Vec<_> =
         causes_in(said).iter().filter_map(|tag| placement_fix(tag.cause)).collect();
@@ -158,7 +157,10 @@ fn placement_fix(cause: Cause) -> Option<&'static str> {
             "Waiting will not help: ask for less on each GPU, or for fewer GPUs."
         }
         Cause::NoEmptyGpus => "It starts by itself when enough GPUs have no other pod.",
-        Cause::GpusUnavailable | Cause::AgentUnavailable => DOCTOR,
+        Cause::GpusUnavailable => {
+            "It starts by itself when a GPU that is faulty, cordoned or excluded is back in service."
+        }
+        Cause::AgentUnavailable => DOCTOR,
         _ => return None,
     })
 }

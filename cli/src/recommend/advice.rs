@@ -44,6 +44,7 @@ pub(super) enum Advice {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub(super) enum Flag {
     Starved,
+    Capped,
     Fills,
     Borrows,
     Idle,
@@ -82,6 +83,7 @@ fn for_group(group: &[Sample], denials: &Denials, headroom: u64) -> Option<Recom
         |one: &Sample| one.peak() > one.usage.reserved_bytes && one.peak() <= one.usage.limit_bytes;
     let flags = [
         (Flag::Starved, starved),
+        (Flag::Capped, starved && newest.usage.limit_bytes < reserved),
         (Flag::Fills, fills),
         (Flag::Borrows, group.iter().any(borrows)),
         (Flag::Idle, peak == Bytes::ZERO && !starved),
@@ -133,5 +135,6 @@ fn need(sample: &Sample, denials: &Denials) -> Bytes {
         .filter_map(|event| denied_size(event, &sample.usage.container))
         .chain(sample.usage.asked)
         .max();
-    sample.usage.need(refused.unwrap_or_default()).max(sample.usage.reserved_bytes)
+    let had = sample.usage.reserved_bytes.min(sample.usage.limit_bytes);
+    sample.usage.need(refused.unwrap_or_default()).max(had)
 }

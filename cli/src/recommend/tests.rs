@@ -29,6 +29,7 @@ fn one_pods_figures_give_a_size() {
         ("used=0 peak=0", None, Keep, &[Idle]),
         ("used=20Gi peak=20Gi limit=32Gi", Some("24Gi"), Grow, &[Borrows]),
         ("used=1Gi peak=1Gi denied=1", Some("19712Mi"), Grow, &[Starved]),
+        ("used=1Gi peak=1Gi limit=2Gi denied=1", Some("16Gi"), Keep, &[Starved, Capped]),
         ("used=0 peak=20Gi killed=1", Some("24Gi"), Grow, &[Starved]),
     ] {
         let row = &advise(vec![running("a", "16Gi", figures)], &[])[0];

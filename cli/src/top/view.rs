@@ -13,7 +13,7 @@ use crate::{
         known, plain,
     },
     selection::{Selection, pod_name},
-    usage::{Status, Usage},
+    usage::{Outcome, Status, Usage},
 };
 
 pub(super) const KIND: &str = "ContainerUsageList";
@@ -98,7 +98,11 @@ pub(crate) fn table(
     table.column("RESERVED", |row| plain(row.reserved_bytes));
     table.column("LIMIT", |row| plain(row.limit_bytes));
     table.column("DENIED", |row| plain(row.denied));
-    table.column("STATUS", |row| tone(row.status).on(format!("{:?}", row.status)));
+    table.column("STATUS", |row| match row.outcome {
+        Some(Outcome::Succeeded) => Tone::Faint.on("Succeeded"),
+        Some(outcome) => Tone::Bad.on(format!("{outcome:?}")),
+        None => tone(row.status).on(format!("{:?}", row.status)),
+    });
     if wide {
         table.column("LENT", |row| plain(row.lent_bytes));
         table.column("OVERHEAD", |row| known(row.overhead));
@@ -129,7 +133,6 @@ fn usage_bar(row: &Usage, screen: Screen) -> Text {
 fn tone(status: Status) -> Tone {
     match status {
         Status::WithinLimit => Tone::Plain,
-        Status::Finished => Tone::Faint,
         Status::Borrowing => Tone::Notable,
         Status::Queued | Status::Pending | Status::WaitingForGpuMemory => Tone::Warning,
         _ => Tone::Bad,

@@ -18,6 +18,8 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::SetOnce;
 
+use crate::service::Service;
+
 pub(super) const FIELD_MANAGER: &str = "gpuquota-agent";
 
 /// The answer to a write, without the report that it repeats.
@@ -29,6 +31,7 @@ struct Written {
 
 pub(super) struct Publisher<'a> {
     client: Client,
+    service: &'a Arc<Service>,
     node: &'a str,
     /// `None` while the object does not exist.
     published: RefCell<Option<Arc<NodeStatus>>>,
@@ -36,11 +39,12 @@ pub(super) struct Publisher<'a> {
 }
 
 impl<'a> Publisher<'a> {
-    pub(super) fn new(client: Client, node: &'a str) -> Self {
-        Self { client, node, published: RefCell::default(), synced: SetOnce::new() }
+    pub(super) fn new(client: Client, service: &'a Arc<Service>) -> Self {
+        let node = &service.config.node_name;
+        Self { client, service, node, published: RefCell::default(), synced: SetOnce::new() }
     }
 
-    /// Watches the object, so that one that is deleted or edited is put right.
+    /// Watches the object, for its cordons, and so that a status that is deleted or edited is put right.
     pub(super) async fn watch(&self) {
         let config = watcher::Config::default().fields(&format!("metadata.name={}", self.node));
         watch::watch(Api::all(self.client.clone()), config, self).await;
@@ -55,7 +59,7 @@ impl<'a> Publisher<'a> {
     pub(super) async fn publish(&self, status: Arc<NodeStatus>) -> kube::Result<()> {
         let api = Api::<Written>::all(self.client.clone());
         let params = PatchParams::apply(FIELD_MANAGER).force();
-        let mut object = GpuNode::new(self.node, NodeSpec {});
+        let mut object = GpuNode::new(self.node, NodeSpec::default());
         if self.published.borrow().is_none() {
             let node = Api::<Node>::all(self.client.clone()).get_metadata(self.node).await?;
             object.metadata.owner_references = node.owner_ref(&()).map(|owner| vec![owner]);
@@ -70,12 +74,17 @@ impl<'a> Publisher<'a> {
 
 impl WatchHandler<DeserializeGuard<GpuNode>> for Publisher<'_> {
     fn update(&self, _: &Key, node: DeserializeGuard<GpuNode>) -> bool {
-        let status = node.0.ok().and_then(|node| node.status).unwrap_or_default();
+        let status = node.0.ok().and_then(|node| {
+            self.service.set_spec(node.spec);
+            node.status
+        });
+        let status = status.unwrap_or_default();
         self.published.replace(Some(Arc::new(status)));
         true
     }
 
     fn remove(&self, _: &Key) {
+        self.service.set_spec(NodeSpec::default());
         self.published.take();
     }
 

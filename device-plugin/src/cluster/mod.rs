@@ -7,13 +7,17 @@ mod pods;
 mod report;
 mod runtime_config;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
 };
 
 use gpuquota_daemon::health::Readiness;
 use kube::Client;
+use tokio::time::timeout;
 
 pub(crate) use self::{
     pods::{NodePod, Pods},
@@ -21,6 +25,9 @@ pub(crate) use self::{
     runtime_config::RuntimeConfig,
 };
 use crate::service::Service;
+
+/// Where the `GpuNode` cannot be read, the node's pods are served all the same.
+const CORDONS_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Cluster {
     pub pods: Arc<Pods>,
@@ -41,12 +48,16 @@ impl Cluster {
         readiness: &Readiness,
         kubelet_is_connected: &AtomicBool,
     ) {
-        let gpu_node = gpu_node::Publisher::new(client.clone(), &service.config.node_name);
+        let gpu_node = gpu_node::Publisher::new(client.clone(), service);
         let set_reported = |is_reported| {
             readiness.set(is_reported && kubelet_is_connected.load(Relaxed));
         };
         tokio::join!(
-            self.pods.watch(service),
+            async {
+                // No pod is given a GPU before the pods are known, so the cordons come first.
+                let _ = timeout(CORDONS_TIMEOUT, gpu_node.published()).await;
+                self.pods.watch(service).await;
+            },
             self.runtime_config.watch(service, client.clone()),
             gpu_node.watch(),
             garbage_collection::run(service, &self.pods),

@@ -174,6 +174,7 @@ impl Driver {
                 free: usage.map(|usage| usage.free),
                 unmanaged: Bytes::ZERO,
                 exclusion: None,
+                cordon: None,
             }
         });
         let absent = self.inventory.as_ref().err().into_iter().cloned().collect();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpuquota_crds::cause::Cause;
+use gpuquota_crds::{cause::Cause, gpu_selector::is_named, node::NodeSpec};
 use gpuquota_size::Bytes;
 
 use crate::state::GpuReading;
@@ -18,17 +18,20 @@ pub(crate) struct Exclusions {
     /// The names in the chart's values.
     configured: Vec<String>,
     handed_out: Vec<HandedOut>,
+    /// That of the node's `GpuNode`.
+    pub spec: NodeSpec,
 }
 
 impl Exclusions {
     pub(crate) fn new(configured: Vec<String>) -> Self {
-        Self { configured, handed_out: Vec::new() }
+        Self { configured, handed_out: Vec::new(), spec: NodeSpec::default() }
     }
 
     /// One that the values exclude also offers no memory, so the scheduler does not count on it.
     pub(crate) fn apply(&self, gpus: &mut [GpuReading]) {
         for gpu in gpus {
             gpu.exclusion = self.reason(gpu);
+            gpu.cordon = self.spec.cordon(&gpu.id).cloned();
             if self.is_configured(gpu) {
                 gpu.usable = Bytes::ZERO;
             }
@@ -58,7 +61,9 @@ impl Exclusions {
     }
 
     fn is_configured(&self, gpu: &GpuReading) -> bool {
-        names(gpu).any(|name| self.configured.iter().any(|one| one.eq_ignore_ascii_case(name)))
+        let is_other_name =
+            |one: &String| gpu.other_names.iter().any(|it| one.eq_ignore_ascii_case(it));
+        self.configured.iter().any(|one| is_named(&gpu.id, one) || is_other_name(one))
     }
 }
 
@@ -84,7 +89,7 @@ mod tests {
             let mut gpu = gpu(1);
             let device =
                 HandedOut { resource: "nvidia.com/gpu".into(), device_id: device_id.into() };
-            Exclusions { configured: Vec::new(), handed_out: vec![device] }
+            Exclusions { handed_out: vec![device], ..Exclusions::new(Vec::new()) }
                 .apply(std::slice::from_mut(&mut gpu));
             assert_eq!(
                 (gpu.unavailable().is_some(), gpu.usable),
@@ -95,9 +100,20 @@ mod tests {
     }
 
     #[test]
+    fn a_cordoned_gpu_takes_no_new_pods_and_still_serves_its_own() {
+        let (mut gpus, mut exclusions) = ([gpu(0), gpu(1)], Exclusions::new(Vec::new()));
+        let cordons = serde_json::json!({"cordons": {"gpu-1": {"reason": "fan"}}});
+        exclusions.spec = serde_json::from_value(cordons).unwrap();
+        exclusions.apply(&mut gpus);
+        assert_eq!(gpus[0].why_closed(), None);
+        assert_eq!(gpus[1].why_closed().unwrap(), "it is cordoned (fan) [Cordoned]");
+        assert_eq!((gpus[1].unavailable(), gpus[1].usable), (None, Bytes::gib(16)));
+    }
+
+    #[test]
     fn an_excluded_gpu_offers_nothing() {
-        let mut gpus = [gpu(0), gpu(1)];
-        Exclusions::new(vec!["nvidia1".into()]).apply(&mut gpus);
-        assert_eq!(gpus.map(|gpu| gpu.usable), [Bytes::gib(16), Bytes::ZERO]);
+        let mut gpus = [gpu(0), gpu(1), GpuReading { id: "GPU-2f-3e".into(), ..gpu(2) }];
+        Exclusions::new(vec!["nvidia1".into(), "GPU-2f".into()]).apply(&mut gpus);
+        assert_eq!(gpus.map(|gpu| gpu.usable), [Bytes::gib(16), Bytes::ZERO, Bytes::ZERO]);
     }
 }

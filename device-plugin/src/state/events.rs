@@ -28,6 +28,7 @@ pub(crate) enum Event {
     },
     /// The GPUs that take no new pods, and why.
     Excluded(BTreeMap<String, String>),
+    Cordoned(gpuquota_crds::node::NodeSpec),
     /// By UID. `None` once the API server no longer has it.
     Pod(String, Option<PodInfo>),
     ReportOnly(bool),

@@ -110,6 +110,12 @@ impl NodeState {
                     .iter_mut()
                     .for_each(|gpu| gpu.exclusion = reasons.get(&gpu.id).cloned());
             }
+            Event::Cordoned(spec) => {
+                node.reading
+                    .gpus
+                    .iter_mut()
+                    .for_each(|gpu| gpu.cordon = spec.cordon(&gpu.id).cloned());
+            }
             Event::Pod(uid, None) => drop(node.pods.remove(&uid)),
             Event::Pod(uid, Some(pod)) => {
                 // A rebuilt checkpoint has no names.

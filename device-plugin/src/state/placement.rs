@@ -69,7 +69,7 @@ fn view<'a>(
         vendor: gpu.vendor.name().into(),
         model: gpu.model.clone(),
         links: gpu.links.clone(),
-        available: gpu.unavailable().is_none(),
+        available: gpu.why_closed().is_none(),
         unmanaged: gpu.usable.saturating_sub(offered(gpu)),
         usable: gpu.usable,
         shares: allocations.map(share).collect(),

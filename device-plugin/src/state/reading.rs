@@ -6,6 +6,7 @@ use std::{
 };
 
 use gpuquota_backend::Vendor;
+use gpuquota_crds::{cause::Cause, node::Cordon};
 use gpuquota_size::Bytes;
 
 use super::allocation::{Allocation, ContainerId};
@@ -41,6 +42,8 @@ pub(crate) struct GpuReading {
     pub unmanaged: Bytes,
     /// Why it takes no new pods, sound or not.
     pub exclusion: Option<String>,
+    /// Unlike an exclusion, it leaves restarts and loans alone.
+    pub cordon: Option<Cordon>,
 }
 
 /// What the driver says that one container holds on one GPU. Processes outside pods count as one.
@@ -136,6 +139,17 @@ impl GpuReading {
     }
 
     /// Why it takes no new pods.
+    pub(crate) fn why_closed(&self) -> Option<String> {
+        let Some(Cordon { reason }) = &self.cordon else {
+            return self.unavailable().map(Into::into);
+        };
+        let reason = reason.iter().map(|reason| format!(" ({reason})"));
+        let other = self.unavailable().map(|why| format!(", and {why}"));
+        let detail: String = reason.chain(other).collect();
+        Some(format!("it is cordoned{detail} {}", Cause::Cordoned.tag()))
+    }
+
+    /// The same apart from a cordon: why its containers may not borrow either.
     pub(crate) fn unavailable(&self) -> Option<&str> {
         self.exclusion.as_deref().or(self.free.as_ref().err().map(String::as_str))
     }

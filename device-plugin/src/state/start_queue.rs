@@ -72,7 +72,7 @@ fn keeps_place(node: &Node, waiter: &Allocation, now: Instant) -> bool {
 fn own_gpus<'a>(node: &'a Node, waiter: &Allocation) -> Result<Vec<&'a GpuReading>, Obstacle> {
     let available = |id: &String| {
         let gpu = node.reading.gpu(id).ok_or_else(|| Obstacle::busy(id, MISSING))?;
-        gpu.unavailable().map_or(Ok(gpu), |why| Err(Obstacle::busy(id, why)))
+        gpu.why_closed().map_or(Ok(gpu), |why| Err(Obstacle::busy(id, &why)))
     };
     waiter.gpus.iter().map(available).collect()
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use gpuquota_crds::node::GpuReport;
-use gpuquota_placement::{GpuSelector, NEGLIGIBLE};
+use gpuquota_placement::{GpuSelector, NEGLIGIBLE, is_named, short_id};
 use gpuquota_size::Bytes;
 use k8s_openapi::api::core::v1::PodSpec;
 
@@ -44,8 +44,9 @@ impl Inventory {
         let node = self.nodes.len();
         self.nodes.push(Node { name: name.into(), ..Node::default() });
         self.node_by_name.insert(name.into(), node);
-        // A faulty GPU comes back by itself. One that is healthy and takes no pods is not ours.
-        let is_ours = |gpu: &GpuReport| !gpu.healthy || gpu.unavailable.is_none();
+        // A faulty or cordoned GPU comes back. Another that is healthy and takes no pods is not ours.
+        let is_ours =
+            |gpu: &GpuReport| !gpu.healthy || gpu.unavailable.is_none() || gpu.is_cordoned();
         for gpu in gpus.into_iter().filter(|gpu| gpu.usable_bytes > Bytes::ZERO && is_ours(gpu)) {
             let entry = self.kinds.entry(Arc::new(Kind {
                 usable: gpu.usable_bytes.floor_mib(),
@@ -55,7 +56,9 @@ impl Inventory {
                 is_shared: gpu.unmanaged_bytes > NEGLIGIBLE,
             }));
             let id = gpu.id.to_lowercase();
-            self.gpu_by_id.insert(id.clone(), (entry.key().clone(), node));
+            for name in [&id, short_id(&id)] {
+                self.gpu_by_id.insert(name.into(), (entry.key().clone(), node));
+            }
             entry.or_default().entry(node).or_default().push(id);
         }
     }
@@ -81,7 +84,7 @@ impl Inventory {
             });
             return named.collect();
         }
-        let is_wanted = |id: &String| !selector.avoided_ids.contains(id);
+        let is_wanted = |id: &String| !selector.avoided_ids.iter().any(|it| is_named(id, it));
         let offers =
             |(&node, ids): (&usize, &Vec<String>)| suits(node) && ids.iter().any(is_wanted);
         let shortlist = self.shortlist(pod);

@@ -1,4 +1,4 @@
-//! HAMi's annotations that choose among GPUs, and the vendor that a resource's name implies.
+//! HAMi's and Volcano's annotations that choose among GPUs, and the vendor that a resource's name implies.
 
 use gpuquota_crds::{
     gpu_selector::Policy,
@@ -15,11 +15,13 @@ use super::{
 };
 
 /// Each applies to one vendor's GPUs, and is a comma list that is matched as ours is.
-const LISTS: [(&str, &str, &str); 6] = [
+const LISTS: [(&str, &str, &str); 8] = [
     ("nvidia", "nvidia.com/use-gputype", MODEL_ANNOTATION),
     ("nvidia", "nvidia.com/nouse-gputype", AVOID_MODEL_ANNOTATION),
     ("nvidia", "nvidia.com/use-gpuuuid", GPU_IDS_ANNOTATION),
     ("nvidia", "nvidia.com/nouse-gpuuuid", AVOID_GPU_IDS_ANNOTATION),
+    ("nvidia", "volcano.sh/vgpu-use-gpuuuid", GPU_IDS_ANNOTATION),
+    ("nvidia", "volcano.sh/vgpu-nouse-gpuuuid", AVOID_GPU_IDS_ANNOTATION),
     ("amd", "amd.com/use-gputype", MODEL_ANNOTATION),
     ("amd", "amd.com/nouse-gputype", AVOID_MODEL_ANNOTATION),
 ];
@@ -41,7 +43,7 @@ pub(super) fn translate(draft: &mut Draft, requests: &[ForeignRequest]) -> Resul
         if !excludes(draft, vendor)
             && let Some(list) = draft.take_annotation(theirs)
         {
-            adopt(draft, theirs, ours, &list)?;
+            adopt(draft, theirs, ours, &without_type_prefix(&list))?;
         }
     }
     for policy in entries(&draft.take_annotation(POLICY).unwrap_or_default()) {
@@ -56,6 +58,17 @@ pub(super) fn translate(draft: &mut Draft, requests: &[ForeignRequest]) -> Resul
         }
     }
     Ok(())
+}
+
+/// HAMi puts `NVIDIA-` before a product's name, which the driver does not.
+fn without_type_prefix(list: &str) -> String {
+    const PREFIX: &str = "NVIDIA-";
+    let bare =
+        list.split(',').map(|entry| match entry.trim_start().split_at_checked(PREFIX.len()) {
+            Some((start, rest)) if start.eq_ignore_ascii_case(PREFIX) => rest,
+            _ => entry,
+        });
+    Vec::from_iter(bare).join(",")
 }
 
 fn excludes(draft: &Draft, vendor: &str) -> bool {

@@ -97,6 +97,9 @@ fn each_form_becomes_ours_and_leaves_nothing_behind() {
         ),
         (asking(json!({"volcano.sh/vgpu-memory-percentage": "10"})), "1593Mi", 1, "nvidia"),
         (asking(json!({"volcano.sh/vgpu-number": "1"})), "15935Mi", 1, "nvidia"),
+        (asking(json!({"volcano.sh/gpu-number": "2"})), "31870Mi", 2, "nvidia"),
+        (asking(json!({"volcano.sh/gpu-memory": "1024"})), "1Gi", 1, "nvidia"),
+        (asking(json!({"nvidia.com/gpu.shared": "1"})), "15935Mi", 1, "nvidia"),
         (annotated(json!({"gpu-memory": " 2000\n"})), "2000Mi", 1, "nvidia"),
         (
             annotated(json!({"gpu-fraction": ".25", "gpu-fraction-num-devices": "2"})),
@@ -184,6 +187,8 @@ fn a_whole_gpu_is_one_of_those_that_the_pod_may_use() {
         (wishing("nvidia.com/use-gputype", "a100"), "40500Mi"),
         (wishing("nvidia.com/nouse-gputype", "A100"), "15935Mi"),
         (wishing("nvidia.com/use-gpuuuid", "GPU-b,GPU-gone"), "16000Mi"),
+        (wishing("volcano.sh/vgpu-use-gpuuuid", "GPU-b"), "16000Mi"),
+        (wishing("nvidia.com/use-gputype", "NVIDIA-Tesla T4"), "15935Mi"),
         (wishing("nvidia.com/nouse-gpuuuid", "GPU-big,GPU-a"), "16000Mi"),
         (json!({"spec": {"nodeSelector": {"generation": "8"}}}), "40500Mi"),
         (json!({"spec": {"nodeName": "b"}}), "16000Mi"),

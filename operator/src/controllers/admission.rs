@@ -26,7 +26,7 @@ use super::{
 use crate::{
     cache::{Subject, is_older},
     hardware,
-    metrics::ADMISSIONS,
+    metrics::{ADMISSIONS, QUEUE_WAIT_SECONDS},
     planning::{Fleet, Snapshot},
     pod::GpuPod,
     queue::Priority,
@@ -165,7 +165,12 @@ async fn apply(term: &Term, snapshot: &Snapshot, plan: Plan<'_>) -> kube::Result
     let revocations = (plan.revocations.into_iter())
         .map(|pod| (pod, annotating(record::at_revocation(&pod.resource_version)), false));
     let writes = stream::iter(admissions.chain(revocations)).map(async |(pod, patch, admits)| {
-        ADMISSIONS.add([], swap(term, pod, patch).await? && admits);
+        if swap(term, pod, patch).await? && admits {
+            ADMISSIONS.inc([]);
+            if pod.standing.stage != Stage::Requeued {
+                QUEUE_WAIT_SECONDS.observe([], pod.standing.created.elapsed().unwrap_or_default());
+            }
+        }
         Ok(())
     });
     let writes: Vec<_> = writes.buffer_unordered(CONCURRENT_WRITES).collect().await;

@@ -3,6 +3,7 @@
 mod changes;
 mod cluster_quotas;
 mod gang;
+mod misplaced;
 mod protocol;
 mod review;
 #[cfg(test)]
@@ -53,6 +54,8 @@ enum Entry {
     Compat,
     /// What else is created there. It only warns.
     Advice,
+    /// Workloads of any namespace that name a key of ours. It only warns.
+    Templates,
 }
 
 pub(crate) async fn serve(
@@ -78,6 +81,7 @@ fn routes(client: &Client, settings: &PodSettings) -> Router {
         .route("/pods", route(Entry::Pods))
         .route("/compat", route(Entry::Compat))
         .route("/advice", route(Entry::Advice))
+        .route("/templates", route(Entry::Templates))
         .layer(DefaultBodyLimit::max(MAX_BODY))
         .with_state(Arc::new(webhook))
 }
@@ -90,7 +94,7 @@ async fn handle(
     let Review { request } = serde_json::from_slice(&body).map_err(|_| StatusCode::BAD_REQUEST)?;
     let namespace = request.namespace.unwrap_or_default();
     let outcome = webhook.answer(entry, &namespace, &request.object.into()).await;
-    if !matches!(entry, Entry::Advice) {
+    if matches!(entry, Entry::Pods | Entry::Compat) {
         WEBHOOK_REQUESTS.inc([if outcome.is_ok() { "accepted" } else { "refused" }]);
     }
     Ok(Json(protocol::response(&request.uid, outcome)))
@@ -110,10 +114,12 @@ impl Webhook {
             Entry::Pods => self.review(namespace, before).await?,
             Entry::Compat => self.translate(namespace, before).await?,
             Entry::Advice => {
-                let outcome = self.translate(namespace, &template(before)).await;
-                let refusal = |cause| vec![format!("its pods would be refused now: {cause}")];
-                let warnings = outcome.map_or_else(refusal, |accepted| accepted.warnings);
-                return Ok(Allowed { patch: json_patch::Patch::default(), warnings });
+                return Ok(advice(self.translate(namespace, &template(before)).await, Vec::new()));
+            }
+            Entry::Templates => {
+                let pod = template(before);
+                let mistakes = [misplaced::on_workload(before, &pod), misplaced::in_pod(&pod)];
+                return Ok(advice(self.review(namespace, &pod).await, mistakes.concat()));
             }
         };
         Ok(Allowed { patch: json_patch::diff(before, &accepted.pod), warnings: accepted.warnings })
@@ -151,6 +157,13 @@ impl Webhook {
         compat::note_warnings(&mut accepted.pod, &accepted.warnings);
         Ok(accepted)
     }
+}
+
+/// Changes and refuses nothing. The API server drops a warning that is repeated.
+fn advice(outcome: Result<Accepted, String>, mut warnings: Vec<String>) -> Allowed {
+    let refusal = |cause| vec![format!("its pods would be refused now: {cause}")];
+    warnings.extend(outcome.map_or_else(refusal, |accepted| accepted.warnings));
+    Allowed { patch: json_patch::Patch::default(), warnings }
 }
 
 /// A workload's pod template, with the owner that its pods will have. Or the pod itself.

@@ -4,7 +4,7 @@ use std::path::{Component, Path, PathBuf};
 
 use gpuquota_crds::{
     gang, gpu_selector,
-    names::{GANG_SIZE_ANNOTATION, PREFIX},
+    names::GANG_SIZE_ANNOTATION,
     pod_limits,
     pod_request::{self, DeclaredRequest, requests},
     record,
@@ -15,11 +15,10 @@ use gpuquota_placement::ContainerRequest;
 use gpuquota_quota::{Gang, Quota, Request, max_limit, model_refusal, refusal};
 use gpuquota_size::Bytes;
 use gpuquota_vulkan_files::MANIFEST_PATHS;
-use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use serde_json::Value;
 
-use super::changes;
+use super::{changes, misplaced};
 use crate::{
     config::PodSettings,
     quota::{self, QuotaObject},
@@ -99,7 +98,8 @@ pub(super) fn review(
             quota::fingerprint(quotas).into();
     }
     changes::scheduling(&mut accepted.pod["spec"], is_bound, &selector, settings);
-    accepted.warnings.extend(warnings(&pod, &covering, request));
+    accepted.warnings.extend(misplaced::in_pod(raw));
+    accepted.warnings.extend(audit_warnings(&covering, request));
     Ok(accepted)
 }
 
@@ -140,13 +140,8 @@ fn normalised(path: &str) -> PathBuf {
     normal
 }
 
-fn warnings(pod: &Pod, covering: &[&Quota], request: Request) -> Vec<String> {
-    let known = [&gpu_selector::ANNOTATIONS[..], &gang::ANNOTATIONS].concat();
-    let unknown = (pod.annotations().keys())
-        .filter(|key| key.starts_with(PREFIX) && !known.contains(&key.as_str()))
-        .map(|key| format!("annotation {key:?} has no effect; known: {}", known.join(", ")));
-    let audit = (covering.iter().filter(|quota| quota.audit))
-        .filter_map(|quota| quota.objection(request))
-        .map(|objection| format!("in Enforce mode this pod would be refused by {objection}"));
-    unknown.chain(audit).collect()
+fn audit_warnings(covering: &[&Quota], request: Request) -> impl Iterator<Item = String> {
+    (covering.iter().filter(|quota| quota.audit))
+        .filter_map(move |quota| quota.objection(request))
+        .map(|objection| format!("in Enforce mode this pod would be refused by {objection}"))
 }

@@ -38,7 +38,20 @@ spec:
         description: A node's GPUs and what each container holds on them, as its agent reports.
         properties:
           spec:
-            description: "Empty: nothing about a node is configured here."
+            description: What an administrator has decided about the node's GPUs.
+            properties:
+              cordons:
+                additionalProperties:
+                  properties:
+                    reason:
+                      description: A note for other administrators, such as a ticket's number.
+                      maxLength: 200
+                      nullable: true
+                      type: string
+                  type: object
+                description: The GPUs that take no new pods, by identity. Their running containers carry on.
+                maxProperties: 64
+                type: object
             type: object
           status:
             description: What the node's agent last reported.

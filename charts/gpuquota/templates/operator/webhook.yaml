@@ -34,10 +34,11 @@ webhooks:
           [object.spec.?containers.orValue([]), object.spec.?initContainers.orValue([])].exists(list,
             list.exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(sizes,
               sizes.exists(name,
-                name in ['gpuquota.io/gpu', 'nvidia.com/gpu', 'amd.com/gpu', 'volcano.sh/vgpu-number'] && sizes[name] != '0' ||
+                name in ['gpuquota.io/gpu', 'nvidia.com/gpu', 'nvidia.com/gpu.shared', 'amd.com/gpu', 'volcano.sh/vgpu-number',
+                  'volcano.sh/gpu-number'] && sizes[name] != '0' ||
                 name in ['gpuquota.io/memory', 'gpuquota.io/memory-percent', 'nvidia.com/gpumem', 'nvidia.com/gpumem-percentage',
                   'nvidia.com/gpucores', 'nvidia.com/priority', 'amd.com/gpumem', 'amd.com/gpucores', 'volcano.sh/vgpu-memory',
-                  'volcano.sh/vgpu-memory-percentage', 'volcano.sh/vgpu-cores'])))) ||
+                  'volcano.sh/vgpu-memory-percentage', 'volcano.sh/vgpu-cores', 'volcano.sh/gpu-memory'])))) ||
           object.?metadata.?annotations.orValue({}).exists(key,
             key in ['gpu-memory', 'gpu-fraction'] ||
             key.startsWith('nvidia.com/container.') && (key.endsWith('.gpu-memory.request') || key.endsWith('.gpu-memory.limit')) ||
@@ -89,3 +90,28 @@ webhooks:
               (pod.spec.containers + pod.spec.?initContainers.orValue([])).map(c, c.?resources.?limits.orValue({}))).exists(keys,
               keys.exists(key, key.matches(
                 r'^(gpu-memory$|gpu-fraction|volcano\.sh/v?gpu-|(nvidia\.com|amd\.com|gpu\.intel\.com|hami\.io|kai\.scheduler|run\.?ai)/)'))))
+  # The same for gpuquota's own forms, in any namespace.
+  - name: templates.gpuquota.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    clientConfig:
+      service: {name: gpuquota-operator, namespace: {{ .Release.Namespace | quote }}, path: /templates}
+    objectSelector:
+      matchExpressions:
+        - {key: app.kubernetes.io/name, operator: NotIn, values: [gpuquota]}
+    rules:
+      - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets, replicasets], operations: [CREATE, UPDATE]}
+      - {apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs], operations: [CREATE, UPDATE]}
+    matchConditions:
+      - name: not-from-a-controller
+        expression: "!has(object.metadata.ownerReferences)"
+      - name: names-gpuquota
+        expression: >-
+          [has(object.spec.jobTemplate) ? object.spec.jobTemplate.spec.template : object.spec.template].exists(pod,
+            ([object.metadata.?annotations.orValue({}), object.metadata.?labels.orValue({}),
+              pod.?metadata.?annotations.orValue({}), pod.?metadata.?labels.orValue({})] +
+              (pod.spec.containers + pod.spec.?initContainers.orValue([])).map(c, c.?resources.?limits.orValue({})) +
+              (pod.spec.containers + pod.spec.?initContainers.orValue([])).map(c, c.?resources.?requests.orValue({}))).exists(keys,
+              keys.exists(key, key.matches('gpuquota[^/]*/'))))

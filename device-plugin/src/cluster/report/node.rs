@@ -36,7 +36,7 @@ pub(super) fn status(
             vendor: gpu.vendor.to_string(),
             model: gpu.model.clone(),
             healthy: gpu.free.is_ok(),
-            unavailable: gpu.unavailable().map(Into::into),
+            unavailable: gpu.why_closed(),
             total_bytes: gpu.total,
             usable_bytes: gpu.usable,
             reserved_bytes: reserved,
@@ -62,7 +62,7 @@ pub(super) fn status(
 fn ready(reading: &Reading) -> NewCondition {
     let count = reading.gpus.len();
     let unavailable =
-        reading.gpus.iter().filter_map(|gpu| Some(format!("{}: {}", gpu.id, gpu.unavailable()?)));
+        reading.gpus.iter().filter_map(|gpu| Some(format!("{}: {}", gpu.id, gpu.why_closed()?)));
     let unavailable: Vec<_> = unavailable.collect();
     let available = count - unavailable.len();
     let (reason, summary, details) = match (count, available) {

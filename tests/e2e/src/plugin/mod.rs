@@ -1,7 +1,9 @@
 //! `kubectl gpuquota`, as `make dist` builds it.
 
 mod doctor;
+mod service;
 mod tenant;
+mod workloads;
 
 use std::env;
 
@@ -24,6 +26,18 @@ fn kubectl_with_plugin(words: &str) -> Run {
 
 fn holding(name: &str, memory: &str, allocations: &str) -> Value {
     pod(name, memory, &format!("exec gpuquota probe {allocations} --hold 1h"))
+}
+
+fn deployment(name: &str, pod: &Value) -> Value {
+    let mut spec = pod["spec"].clone();
+    spec["restartPolicy"] = json!("Always");
+    let labels = json!({"app": name});
+    json!({
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": name},
+        "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": spec}},
+    })
 }
 
 #[test]

@@ -5,23 +5,11 @@ use std::io::{BufRead, BufReader};
 use gpuquota_size::Bytes;
 use serde_json::{Value, json};
 
-use super::{gpuquota, holding};
+use super::{deployment, gpuquota, holding};
 use crate::harness::{Run, Space, assert_has, items, pod, wait_for, wait_for_text};
 
 fn as_tenant(space: &Space, words: &str) -> Run {
     gpuquota(&format!("--as tenant -n {} {words}", space.name))
-}
-
-fn deployment(name: &str, pod: &Value) -> Value {
-    let mut spec = pod["spec"].clone();
-    spec["restartPolicy"] = json!("Always");
-    let labels = json!({"app": name});
-    json!({
-        "apiVersion": "apps/v1",
-        "kind": "Deployment",
-        "metadata": {"name": name},
-        "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": spec}},
-    })
 }
 
 #[test]
@@ -42,6 +30,10 @@ fn a_tenant_sees_explains_resizes_and_sizes_their_pods() {
     let text = |words| as_tenant(&space, words).output();
 
     wait_for_text("asked 8Gi, free 4Gi of 14Gi", || text("explain pod/late"));
+    let queue = as_tenant(&space, "queue -o json").json();
+    let waiting =
+        items(&queue["items"]).iter().map(|it| json!([it["pod"], it["quotas"], it["cause"]]));
+    assert_eq!(Value::from_iter(waiting), json!([["late", ["q"], "QuotaFull"]]));
     let advice = wait_for_text("the latest of 3Gi", || text("explain denied"));
     assert_has(&advice, "kubectl gpuquota resize denied 4608Mi -c main");
     let top = as_tenant(&space, "top --sort-by denied -o json").json();
