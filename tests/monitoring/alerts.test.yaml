@@ -194,6 +194,26 @@ tests:
       - expr: 'max without (alertname, alertstate, severity) (ALERTS{alertname="GpuQuotaPodsQueued", alertstate="firing"})'
         eval_time: 61m
         exp_samples: [{labels: '{namespace="team", quota="bad"}', value: 1}]
+  - name: GpuQuotaTeamExceeded
+    input_series:
+      - {series: 'gpuquota_cluster_quota_exceeded{quota="bad"}', values: 1x20}
+      - {series: 'gpuquota_cluster_quota_exceeded{quota="good"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: GpuQuotaTeamExceeded, eval_time: 14m, exp_alerts: []}
+    promql_expr_test:
+      - expr: 'max without (alertname, alertstate, severity) (ALERTS{alertname="GpuQuotaTeamExceeded", alertstate="firing"})'
+        eval_time: 16m
+        exp_samples: [{labels: '{quota="bad"}', value: 1}]
+  - name: GpuQuotaTeamPodsQueued
+    input_series:
+      - {series: 'gpuquota_cluster_quota_queued_pods{quota="bad"}', values: 2x65}
+      - {series: 'gpuquota_cluster_quota_queued_pods{quota="good"}', values: 2x30 0 2x33}
+    alert_rule_test:
+      - {alertname: GpuQuotaTeamPodsQueued, eval_time: 59m, exp_alerts: []}
+    promql_expr_test:
+      - expr: 'max without (alertname, alertstate, severity) (ALERTS{alertname="GpuQuotaTeamPodsQueued", alertstate="firing"})'
+        eval_time: 61m
+        exp_samples: [{labels: '{quota="bad"}', value: 1}]
   - name: a denial count that rises fires again, and a restarted agent's does not
     input_series:
       - {series: 'gpuquota_container_denied_total{pod="bad", instance="old"}', values: 1x20 2x9}

@@ -137,3 +137,17 @@ groups:
         annotations:
           summary: Pods wait for a quota.
           description: '{{ $value }} pods wait for {{ $labels.namespace }}/{{ $labels.quota }}. `kubectl gpuquota recommend` finds reservations that are too large.'
+      - alert: GpuQuotaTeamExceeded
+        expr: max by (quota) (gpuquota_cluster_quota_exceeded) == 1
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: A cluster quota's reservations are above what it may hold.
+          description: '{{ $labels.quota }} stays so until some of its pods end.'
+      - alert: GpuQuotaTeamPodsQueued
+        expr: max by (quota) (gpuquota_cluster_quota_queued_pods) > 0
+        for: 60m
+        labels: {severity: info}
+        annotations:
+          summary: Pods wait in a cluster quota.
+          description: '{{ $value }} pods of {{ $labels.quota }} wait. `kubectl gpuquota queue -A` says for what.'
