@@ -51,6 +51,8 @@ pub(super) struct Pod {
     pub is_evicted: bool,
     /// The UIDs of the pods that the operator has chosen to evict for it.
     pub victims: Vec<String>,
+    /// A nomination keeps quota and GPUs for it.
+    pub has_place: bool,
     /// The GPU that the extender chose for a pod of one container.
     pub gpu: String,
     pub is_terminating: bool,
@@ -96,6 +98,7 @@ impl Pod {
             priority: spec["priority"].as_i64().unwrap_or(0),
             gang_size: annotation("gpuquota.io/gang-size").parse().unwrap_or(1),
             is_evicted: condition(pod, "DisruptionTarget").starts_with("True"),
+            has_place: nomination["place"].is_object(),
             victims: items(&nomination["victims"])
                 .iter()
                 .map(|one| text(&one["uid"]).into())

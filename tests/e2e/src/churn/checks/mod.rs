@@ -80,7 +80,7 @@ pub(super) const OF_TEAMS: &[Section] = &[
                 teams::totals_were_taken_back,
             ),
             (
-                "gangs were admitted whole before any member was bound, and evicted whole",
+                "gangs had room for every member before one was bound, and were evicted whole",
                 teams::gangs_are_whole,
             ),
         ],

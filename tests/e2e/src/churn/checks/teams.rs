@@ -163,7 +163,9 @@ pub(super) fn gangs_are_whole(evidence: &Evidence) -> Looks {
     for (pod, state) in states(evidence).filter(|(pod, _)| pod.gang_size > 1) {
         let members = || state.pods().filter(|it| it.item == pod.item);
         if !pod.node.is_empty() && bound.insert(&pod.item) {
-            let admitted = members().filter(|it| !it.is_gated).count();
+            // Each gate takes a write of its own, so a member may still be behind one, with its room kept.
+            let follows = |it: &Pod| it.has_place && !last[&*it.name].is_gated;
+            let admitted = members().filter(|it| !it.is_gated || follows(it)).count();
             looks.push(unless(admitted == pod.gang_size, || {
                 format!("{} was bound with {admitted} admitted", pod.name)
             }));
@@ -276,5 +278,19 @@ mod tests {
             [0, 1, 3].into_iter().for_each(|it| (all[it].item, all[it].gang_size) = ("g".into(), 2))
         };
         assert_eq!(faults(gangs_are_whole, as_a_gang), 2);
+        for (has_place, follows, expected) in [(true, true, 0), (false, true, 1), (true, false, 1)]
+        {
+            let staggered = |all: &mut Vec<Pod>| {
+                *all = vec![
+                    Pod { has_place, ..version("red/2", 1, "") },
+                    version("red/1", 1, "node-1"),
+                ];
+                all.extend(follows.then(|| version("red/2", 1, "node-1")));
+                for pod in all {
+                    (pod.item, pod.gang_size) = ("g".into(), 2);
+                }
+            };
+            assert_eq!(faults(gangs_are_whole, staggered), expected);
+        }
     }
 }
