@@ -11,7 +11,6 @@ use gpuquota_crds::{gpu_selector::short_id, pod_request::is_finished};
 use gpuquota_daemon::api::Collection;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt};
-use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use crate::{
@@ -102,14 +101,8 @@ async fn pods_on(cluster: &Cluster, target: &Target, gpu: &String) -> anyhow::Re
 
 /// Gives a line of progress.
 async fn evict(cluster: &Cluster, pod: &Pod) -> anyhow::Result<String> {
-    let eviction = json!({
-        "apiVersion": "policy/v1",
-        "kind": "Eviction",
-        "metadata": {"name": pod.name_any()},
-        "deleteOptions": {"preconditions": {"uid": pod.uid()}},
-    });
     let pods = Collection::of::<Pod>(&cluster.client, pod.metadata.namespace.as_deref());
-    match cluster.ask(pods.create_subresource("eviction", &pod.name_any(), &eviction)).await {
+    match cluster.ask(pods.evict(&pod.name_any(), &pod.uid().unwrap_or_default(), false)).await {
         Err(failure) if failure.code == Some(TOO_MANY_REQUESTS) => {
             Ok(format!("waiting to evict pod {}: {failure}", name(pod)))
         }

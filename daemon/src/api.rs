@@ -11,7 +11,7 @@ use kube::{
     core::{Request, request},
 };
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 type Built = Result<http::Request<Vec<u8>>, request::Error>;
 pub(crate) type Body = Pin<Box<dyn AsyncBufRead + Send>>;
@@ -59,6 +59,18 @@ impl Collection {
     pub fn create_subresource(&self, subresource: &str, name: &str, object: &Value) -> Answer {
         let body = object.to_string().into();
         self.send(self.request.create_subresource(subresource, name, &PostParams::default(), body))
+    }
+
+    /// In a collection of pods. A later pod of the same name is never evicted in its place.
+    pub fn evict(&self, name: &str, uid: &str, is_dry_run: bool) -> Answer {
+        let dry_run = Vec::from_iter(is_dry_run.then_some("All"));
+        let eviction = json!({
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": name},
+            "deleteOptions": {"preconditions": {"uid": uid}, "dryRun": dry_run},
+        });
+        self.create_subresource("eviction", name, &eviction)
     }
 
     pub(crate) async fn open_page(&self, params: &ListParams) -> kube::Result<Body> {

@@ -32,7 +32,6 @@ struct Written {
 pub(super) struct Publisher<'a> {
     client: Client,
     service: &'a Arc<Service>,
-    node: &'a str,
     /// `None` while the object does not exist.
     published: RefCell<Option<Arc<NodeStatus>>>,
     synced: SetOnce<()>,
@@ -40,13 +39,16 @@ pub(super) struct Publisher<'a> {
 
 impl<'a> Publisher<'a> {
     pub(super) fn new(client: Client, service: &'a Arc<Service>) -> Self {
-        let node = &service.config.node_name;
-        Self { client, service, node, published: RefCell::default(), synced: SetOnce::new() }
+        Self { client, service, published: RefCell::default(), synced: SetOnce::new() }
+    }
+
+    fn node(&self) -> &str {
+        &self.service.config.node_name
     }
 
     /// Watches the object, for its cordons, and so that a status that is deleted or edited is put right.
     pub(super) async fn watch(&self) {
-        let config = watcher::Config::default().fields(&format!("metadata.name={}", self.node));
+        let config = watcher::Config::default().fields(&format!("metadata.name={}", self.node()));
         watch::watch(Api::all(self.client.clone()), config, self).await;
     }
 
@@ -59,14 +61,14 @@ impl<'a> Publisher<'a> {
     pub(super) async fn publish(&self, status: Arc<NodeStatus>) -> kube::Result<()> {
         let api = Api::<Written>::all(self.client.clone());
         let params = PatchParams::apply(FIELD_MANAGER).force();
-        let mut object = GpuNode::new(self.node, NodeSpec::default());
+        let mut object = GpuNode::new(self.node(), NodeSpec::default());
         if self.published.borrow().is_none() {
-            let node = Api::<Node>::all(self.client.clone()).get_metadata(self.node).await?;
+            let node = Api::<Node>::all(self.client.clone()).get_metadata(self.node()).await?;
             object.metadata.owner_references = node.owner_ref(&()).map(|owner| vec![owner]);
-            api.patch(self.node, &params, &Patch::Apply(&object)).await?;
+            api.patch(self.node(), &params, &Patch::Apply(&object)).await?;
         }
         let patch = json!({"apiVersion": GpuNode::api_version(&()), "kind": GpuNode::kind(&()), "status": *status});
-        api.patch_status(self.node, &params, &Patch::Apply(patch)).await?;
+        api.patch_status(self.node(), &params, &Patch::Apply(patch)).await?;
         self.published.replace(Some(status));
         Ok(())
     }

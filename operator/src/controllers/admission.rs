@@ -20,7 +20,7 @@ use gpuquota_quota::{Admission, Pod as _, Stage, Usage};
 use serde_json::{Value, json};
 
 use super::{
-    pod_writes::{annotating, swap},
+    pod_writes::{CONCURRENT_WRITES, annotating, swap},
     quota_status::write as write_quota,
 };
 use crate::{
@@ -35,7 +35,6 @@ use crate::{
     term::{QuotaUpdate, Term},
 };
 
-const CONCURRENT_WRITES: usize = 16;
 /// How long a quota that the watch has yet to show can be overlooked. A pod's age is in whole seconds.
 const NEW_FOR: Duration = Duration::from_secs(2);
 /// How often a domain is planned again while room is kept for a gang's lost member.

@@ -60,7 +60,7 @@ pub(super) async fn would_evict(
     pods: impl Iterator<Item = &GpuPod>,
 ) -> kube::Result<bool> {
     for pod in pods {
-        match request(term, pod, &["All"]).await {
+        match request(term, pod, true).await {
             Err(kube::Error::Api(status)) => {
                 info!(pod = ?pod.key, cause = status.message, "cannot be evicted");
                 term.waiting.recent.borrow_mut().refused.insert(pod.standing.uid.clone());
@@ -115,7 +115,7 @@ pub(super) async fn evict(term: &Term, pod: &GpuPod, cause: Cause<'_>) -> kube::
     {
         warn!(pod = ?pod.key, error = brief(&error), "could not record an event");
     }
-    if request(term, pod, &[]).await? {
+    if request(term, pod, false).await? {
         info!(pod = ?pod.key, note, "evicted");
         EVICTIONS.inc([label]);
     }
@@ -124,15 +124,9 @@ pub(super) async fn evict(term: &Term, pod: &GpuPod, cause: Cause<'_>) -> kube::
 }
 
 /// False where the pod has gone.
-async fn request(term: &Term, pod: &GpuPod, dry_run: &[&str]) -> kube::Result<bool> {
-    let eviction = json!({
-        "apiVersion": "policy/v1",
-        "kind": "Eviction",
-        "metadata": {"name": pod.key.name},
-        "deleteOptions": {"preconditions": {"uid": pod.standing.uid}, "dryRun": dry_run},
-    });
+async fn request(term: &Term, pod: &GpuPod, is_dry_run: bool) -> kube::Result<bool> {
     let pods = Collection::of::<Pod>(&term.evictor, Some(&pod.key.namespace));
-    match pods.create_subresource("eviction", &pod.key.name, &eviction).await {
+    match pods.evict(&pod.key.name, &pod.standing.uid, is_dry_run).await {
         Err(kube::Error::Api(status)) if status.is_not_found() => Ok(false),
         answer => answer.map(|_| true),
     }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::{
     eviction::{Cause, evict, would_evict},
-    pod_writes::{annotating, swap, write},
+    pod_writes::{CONCURRENT_WRITES, annotating, swap, write},
 };
 use crate::{
     planning::{Decision, Fleet, LONGEST_GRACE},
@@ -19,7 +19,6 @@ use crate::{
     term::Term,
 };
 
-const CONCURRENT_WRITES: usize = 16;
 /// For the pod to be admitted and bound, once the last grace period has ended.
 const TO_BE_USED_IN: Duration = Duration::from_mins(1);
 /// A pod that does not use its place has a need that we cannot see, so each pause is twice the last.

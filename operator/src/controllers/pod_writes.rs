@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 
 use crate::{handlers, pod::GpuPod, term::Term};
 
+pub(super) const CONCURRENT_WRITES: usize = 16;
+
 /// Writes only to the version of the pod that was planned for. False where the pod has gone.
 pub(super) async fn swap(term: &Term, pod: &GpuPod, mut patch: Value) -> kube::Result<bool> {
     patch["metadata"]["resourceVersion"] = json!(pod.resource_version);
