@@ -60,7 +60,7 @@ test-unit:
 
 test-backend: export GPUSIM := $(GPUSIM)
 test-backend: gpusim
-	$(call cargo-test,$(KUBERNETES_CRATES) --test vendors --test cgroup_limits)
+	$(call cargo-test,$(KUBERNETES_CRATES) --test vendors --test cgroup_limits --test activity)
 
 # On clusters of their own. TESTS=NAME picks some.
 test-e2e: export OTHER_PLUGIN := $(TARGET_DIR)/debug/examples/other-plugin

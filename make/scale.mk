@@ -7,7 +7,7 @@ SCALE ?= throughput:100 throughput:1000 packing:1000 fairness:10
 
 bench-scale: export GPUQUOTA_CLUSTER_DIR := $(CURDIR)/target/scale-cluster
 bench-scale: release-image
-	cargo build --locked --release $(KUBERNETES_CRATES) --bin gpuquota-scale
+	cargo build --locked --release $(KUBERNETES_CRATES) --bin gpuquota-scale --bin gpuquota
 	trap '$(CLUSTER) down' EXIT; \
 	for run in $(SCALE); do \
 		$(MAKE) --silent release-cluster CHART_OPTIONS='--set operator.replicas=1,scheduler.replicas=1'; \

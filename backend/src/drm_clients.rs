@@ -10,7 +10,8 @@ use std::{
 use parking_lot::Mutex;
 
 use crate::{
-    Bytes, ProcessUsage,
+    Activity, Bytes, ProcessUsage,
+    drm_activity::EngineTimes,
     kernel_files::{DRM_NODES, field, numbered, text},
 };
 
@@ -78,6 +79,12 @@ impl DrmClients {
             preferred,
         )
     }
+
+    pub(crate) fn activity(&self, pci_address: &str) -> Activity {
+        let by_address = &mut self.0.lock().1;
+        let Clients { files, engine_times, .. } = by_address.entry(pci_address.into()).or_default();
+        engine_times.advance(files.iter().map(|&(pid, fd)| (pid, fdinfo(pid, fd))))
+    }
 }
 
 /// Where one GPU's clients were last found.
@@ -87,6 +94,7 @@ struct Clients {
     files: Vec<(u32, u32)>,
     /// When they were searched for, and the GPU's free memory plus theirs at that time.
     searched: Option<(Instant, Bytes)>,
+    engine_times: EngineTimes,
 }
 
 impl Clients {
@@ -123,8 +131,9 @@ impl Clients {
         // A client that was inherited or duplicated shows under several descriptors.
         let (mut counted, mut usage) = (HashSet::new(), Vec::<ProcessUsage>::new());
         self.files.retain(|&(pid, fd)| {
-            let fdinfo = text(Path::new(&format!("/proc/{pid}/fdinfo/{fd}"))).unwrap_or_default();
-            let Some((id, used, shared)) = client(&fdinfo, pci_address) else { return false };
+            let Some((id, used, shared)) = client(&fdinfo(pid, fd), pci_address) else {
+                return false;
+            };
             if used > Bytes::ZERO && counted.insert(id) {
                 match usage.last_mut().filter(|last| last.pid == pid) {
                     Some(last) => {
@@ -140,6 +149,11 @@ impl Clients {
         });
         usage
     }
+}
+
+/// Empty where the file has been closed.
+fn fdinfo(pid: u32, fd: u32) -> String {
+    text(Path::new(&format!("/proc/{pid}/fdinfo/{fd}"))).unwrap_or_default()
 }
 
 fn drm_files() -> io::Result<Vec<(u32, u32)>> {

@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use crate::{
-    Bytes, CgroupLayer, GpuInfo, GpuUsage, Health, InventoryConfig, Vendor,
+    Activity, Bytes, CgroupLayer, GpuInfo, GpuUsage, Health, InventoryConfig, Vendor,
     error::{Result, each_vendor},
     source::Source,
 };
@@ -57,6 +57,13 @@ impl Inventory {
     /// Other vendors' links are not reported.
     pub fn links(&self, gpu: &GpuInfo) -> Result<Vec<String>> {
         self.source(gpu)?.links(gpu)
+    }
+
+    /// On AMD and Intel it covers the processes that [`Self::usage`] last found. For gpuquota's own
+    /// servers; not stable.
+    #[doc(hidden)]
+    pub fn activity(&self, gpu: &GpuInfo) -> Result<Activity> {
+        self.source(gpu)?.activity(gpu)
     }
 
     /// Sets the hard limit on `gpu` of a cgroup v2 directory and reads it back; `None` clears it,

@@ -28,6 +28,7 @@ mod backend;
 mod buffer;
 mod device;
 mod dmem;
+mod drm_activity;
 mod drm_clients;
 mod error;
 mod intel;
@@ -56,7 +57,7 @@ pub use open_gpu::VendorConfig;
 pub use pointer::GpuPointer;
 pub use runtime::MemoryInfo;
 #[doc(hidden)]
-pub use source::CgroupLayer;
+pub use source::{Activity, CgroupLayer};
 pub use source::{GpuInfo, GpuUsage, Health, InventoryConfig, ProcessUsage};
 #[doc(hidden)]
 pub use support::{ContainerRuntime, Conventions};

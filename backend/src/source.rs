@@ -77,6 +77,16 @@ pub struct ProcessUsage {
     pub shared: Bytes,
 }
 
+/// Who has given a GPU work since the last time that this was asked. For gpuquota's own servers; not stable.
+#[doc(hidden)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Activity {
+    /// The IDs of the processes that have.
+    pub active: Vec<u32>,
+    /// Those of which the driver cannot tell.
+    pub unknown: Vec<u32>,
+}
+
 /// Whether a GPU is fit for new work. A program's own errors never make it unfit.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -93,6 +103,9 @@ pub(crate) trait Source: Debug + Send + Sync {
     fn usage(&self, gpu: &GpuInfo) -> Result<GpuUsage>;
     /// The fault that the driver reports, or an error where the GPU does not answer.
     fn fault(&self, gpu: &GpuInfo) -> Result<Option<String>>;
+    fn activity(&self, gpu: &GpuInfo) -> Result<Activity> {
+        Err(gpu.vendor.failed("reading activity", "the driver does not tell"))
+    }
     fn links(&self, _: &GpuInfo) -> Result<Vec<String>> {
         Ok(Vec::new())
     }

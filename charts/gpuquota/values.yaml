@@ -62,6 +62,8 @@ agent:
   dmem: false
   # The least time between reports of changed usage. Denials do not wait for it.
   reportInterval: 5s
+  # How long a container must leave its GPUs unused before its status says so. No idleTimeout acts sooner.
+  idleAfter: 5m
   # High, so that the agent is not evicted. Empty is none.
   priorityClassName: system-node-critical
   # Of the agent's container.
@@ -115,6 +117,10 @@ scheduler:
   extenderResources:
     requests: {cpu: 50m, memory: 64Mi}
     limits: {memory: 512Mi}
+
+accounting:
+  # How often agents publish their usage totals, and the operator adds them to the records that `report` reads.
+  interval: 5m
 
 compat:
   # The size that a whole GPU or a percentage stands for in namespaces labelled

@@ -16,6 +16,8 @@ mod page;
 mod probe;
 mod queue;
 mod recommend;
+mod records;
+mod report;
 mod resize;
 mod run;
 mod selection;
@@ -61,6 +63,8 @@ enum Command {
     Resize(resize::Args),
     /// Suggest a reservation for each workload, from its pods' peaks
     Recommend(recommend::Args),
+    /// Add up the GPU memory that was reserved, used and lent over time
+    Report(report::Args),
     /// Keep new pods off one GPU
     Cordon(cordon::Args),
     /// Let a cordoned GPU take pods again
@@ -125,6 +129,7 @@ impl Command {
             Self::Explain(args) => block_on(explain::run(args)),
             Self::Resize(args) => block_on(resize::run(args)),
             Self::Recommend(args) => block_on(recommend::run(args)),
+            Self::Report(args) => block_on(report::run(args)),
             Self::Queue(args) => block_on(queue::run(args)),
             Self::Cordon(args) => block_on(cordon::run(args)),
             Self::Uncordon(target) => block_on(cordon::undo(target)),

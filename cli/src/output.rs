@@ -13,11 +13,11 @@ const API_VERSION: &str = "cli.gpuquota.io/v1";
 pub(crate) struct Output {
     /// The form of the output
     #[arg(short = 'o', long = "output", value_enum)]
-    format: Option<Format>,
+    pub format: Option<Format>,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Format {
+pub(crate) enum Format {
     Wide,
     Json,
     Yaml,

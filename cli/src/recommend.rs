@@ -5,7 +5,7 @@ mod sample;
 #[cfg(test)]
 mod tests;
 
-use std::process::ExitCode;
+use std::{collections::HashSet, process::ExitCode};
 
 use gpuquota_size::Bytes;
 use k8s_openapi::jiff::Timestamp;
@@ -15,9 +15,10 @@ use self::{
     sample::Sample,
 };
 use crate::{
-    cluster::Connection,
+    cluster::{Cluster, Connection},
     output::{Output, remark},
     page::{Page, Table, Tone, known, plain, span},
+    records::{self, Period},
     selection::Selection,
 };
 
@@ -25,6 +26,9 @@ use crate::{
 pub(crate) struct Args {
     #[command(flatten)]
     selection: Selection,
+    /// Also count the stored peaks of pods that ran since then: a time ago, a date, or RFC 3339
+    #[arg(long, value_name = "TIME", default_value = "30d", value_parser = records::time)]
+    since: Timestamp,
     /// What to add to the peak
     #[arg(long, value_name = "PERCENT", default_value = "20", value_parser = percent)]
     headroom: u64,
@@ -45,7 +49,7 @@ fn percent(text: &str) -> Result<u64, &'static str> {
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let cluster = args.connection.open().await?;
     let now = Timestamp::now();
-    let samples = args.selection.pods(&cluster, |pod| Sample::of(pod, now)).await?;
+    let mut samples = args.selection.pods(&cluster, |pod| Sample::of(pod, now)).await?;
     let mut denials = Vec::new();
     if samples.iter().any(|sample| sample.usage.denied > 0) {
         match args.selection.events(&cluster, "reason=GpuMemoryDenied").await {
@@ -55,12 +59,36 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
             }
         }
     }
+    if let Some(period) = Period::between(args.since, now) {
+        samples.extend(stored(&args.selection, &cluster, period, &samples).await);
+    }
     let rows = advice::recommend(samples, &denials, args.headroom);
     let when_empty = args.selection.none_found(&cluster, "GPU pods that have started");
     let page =
         |_| page(&rows, args.selection.all_namespaces, args.output.is_wide(), !args.no_headers);
     args.output.show("RecommendationList", &rows, &when_empty, page)?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Records have no labels, so with a selector they only add to the workloads that it found.
+async fn stored(
+    selection: &Selection,
+    cluster: &Cluster,
+    period: Period,
+    found: &[Sample],
+) -> Vec<Sample> {
+    let name = |sample: &Sample| (sample.usage.namespace.clone(), sample.workload.clone());
+    let found: HashSet<_> = found.iter().map(name).collect();
+    let is_selected =
+        |sample: &Sample| selection.selector.is_none() || found.contains(&name(sample));
+    let (namespace, mut samples) =
+        ((!selection.all_namespaces).then_some(&*cluster.namespace), Vec::new());
+    let take =
+        |record| samples.extend(Sample::stored(&record, period).into_iter().filter(is_selected));
+    if let Err(failure) = records::read(cluster, namespace, period, take).await {
+        remark(&format!("gpuquota: the peaks of deleted pods are unknown: {failure}"));
+    }
+    samples
 }
 
 fn page(rows: &[Recommendation], namespaces: bool, wide: bool, headings: bool) -> Page {

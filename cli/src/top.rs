@@ -21,7 +21,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         None => args.selection.pods(&cluster, Usage::of).await?,
     };
-    let when_empty = args.selection.none_found(&cluster, "GPU pods");
+    let when_empty = args
+        .selection
+        .none_found(&cluster, if args.idle.is_some() { "idle GPU pods" } else { "GPU pods" });
     if args.watch {
         return watch::follow(&args, &when_empty).await;
     }

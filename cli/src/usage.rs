@@ -9,12 +9,16 @@ use gpuquota_crds::{
     record, usage_message,
 };
 use gpuquota_size::Bytes;
-use k8s_openapi::api::core::v1::{ContainerStatus, Event, Pod, PodCondition};
+use k8s_openapi::{
+    api::core::v1::{ContainerStatus, Event, Pod, PodCondition},
+    apimachinery::pkg::apis::meta::v1::Time,
+    jiff::Timestamp,
+};
 use kube::ResourceExt;
 use serde::Serialize;
 
 /// One container that has GPU memory. Its measured figures are `None` until it has started.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Usage {
     pub namespace: String,
@@ -34,6 +38,12 @@ pub(crate) struct Usage {
     pub lent_bytes: Bytes,
     pub denied: u64,
     pub killed: u64,
+    /// As `nodes` prints them. Empty until it has its GPUs.
+    pub gpu_ids: Vec<String>,
+    /// When it last used a GPU, once that is some minutes ago.
+    pub idle_since: Option<Time>,
+    /// The driver does not say whether it uses its GPUs.
+    pub activity_unknown: bool,
     /// The size of the last denied allocation.
     #[serde(skip)]
     pub asked: Option<Bytes>,
@@ -43,9 +53,10 @@ pub(crate) struct Usage {
     pub host: Option<Bytes>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub(crate) enum Status {
     Queued,
+    #[default]
     Pending,
     WaitingForGpuMemory,
     WithinLimit,
@@ -122,10 +133,11 @@ impl Usage {
 
     fn of_one(pod: &Pod, container: &str, share: ContainerRequest) -> Self {
         let figures = message(pod, MEMORY_CONDITION);
-        let size = |key| usage_message::value(figures, container, key)?.parse::<Bytes>().ok();
+        let text = |key| usage_message::value(figures, container, key);
+        let size = |key| text(key)?.parse::<Bytes>().ok();
         // A percentage has a size only once it has its GPUs.
         let reserved = share.percent.and_then(|_| size("reserved")).unwrap_or(share.total());
-        let count = |key| usage_message::value(figures, container, key)?.parse().ok();
+        let count = |key| text(key)?.parse().ok();
         let limit = pod.annotations().get(&format!("{LIMIT_ANNOTATION_PREFIX}{container}"));
         let mut usage = Self {
             namespace: pod.namespace().unwrap_or_default(),
@@ -143,11 +155,21 @@ impl Usage {
             lent_bytes: size("lent").unwrap_or_default(),
             denied: count("denied").unwrap_or(0),
             killed: count("killed").unwrap_or(0),
+            gpu_ids: text("gpus")
+                .into_iter()
+                .flat_map(|all| all.split(','))
+                .map(Into::into)
+                .collect(),
+            idle_since: text("idle-since").and_then(|time| time.parse().ok()).map(Time),
+            activity_unknown: text("activity").is_some(),
             asked: size("asked"),
             overhead: size("overhead"),
             host: size("host"),
         };
         usage.status = usage.status_in(pod);
+        if usage.status == Status::AgentUnreachable {
+            (usage.idle_since, usage.activity_unknown) = (None, true);
+        }
         usage.outcome = match pod.status.as_ref().and_then(|status| status.phase.as_deref()) {
             Some("Succeeded") => Some(Outcome::Succeeded),
             Some("Failed") if usage.killed > 0 => Some(Outcome::Killed),
@@ -178,6 +200,11 @@ impl Usage {
             _ if self.lent_bytes > Bytes::ZERO => Status::Borrowing,
             _ => Status::WithinLimit,
         }
+    }
+
+    pub(crate) fn idle_seconds(&self, now: Timestamp) -> Option<i64> {
+        let since = self.idle_since.as_ref().filter(|_| self.status != Status::Finished)?;
+        Some(now.duration_since(since.0).as_secs().max(0))
     }
 
     /// What would have held its peak and a refused allocation together.
@@ -241,7 +268,8 @@ mod tests {
             "namespace": "team", "pod": "a", "container": "main", "node": "node-1",
             "status": "WithinLimit", "outcome": null, "enforcement": "Limiter", "gpus": 1,
             "reservedBytes": 1 << 30, "limitBytes": 3072, "usedBytes": 1024, "peakBytes": 2048,
-            "lentBytes": 0, "denied": 0, "killed": 0,
+            "lentBytes": 0, "denied": 0, "killed": 0, "gpuIds": [], "idleSince": null,
+            "activityUnknown": false,
         }]);
         assert_eq!(json!(Usage::of(&pod.build())), expected);
     }

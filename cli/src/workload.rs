@@ -1,8 +1,9 @@
-//! The object whose template a pod came from, worked out from the pod alone. Pure.
+//! A workload as users name it, and the pods that it owns. Pure.
 
 use std::fmt;
 
 use anyhow::Context;
+use gpuquota_crds::workload;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     ResourceExt,
@@ -19,8 +20,6 @@ const KINDS: [(&str, &str, &str); 5] = [
     ("Job", "job", "batch"),
     ("CronJob", "cj", "batch"),
 ];
-/// How long after its scheduled minute a CronJob's pod may be made, and still be known as one.
-const LATEST_START_MINUTES: i64 = 30 * 24 * 60;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Workload {
@@ -30,21 +29,8 @@ pub(crate) struct Workload {
 
 impl Workload {
     pub(crate) fn of(pod: &Pod) -> Self {
-        let Some(owner) =
-            pod.owner_references().iter().find(|owner| owner.controller == Some(true))
-        else {
-            return Self { kind: "Pod".into(), name: pod.name_any() };
-        };
-        let (kind, name) = match (owner.kind.as_str(), owner.name.rsplit_once('-')) {
-            ("ReplicaSet", Some((name, hash)))
-                if pod.labels().get("pod-template-hash").is_some_and(|own| own == hash) =>
-            {
-                ("Deployment", name)
-            }
-            ("Job", Some((name, minute))) if is_scheduled_minute(minute, pod) => ("CronJob", name),
-            (kind, _) => (kind, owner.name.as_str()),
-        };
-        Self { kind: kind.into(), name: name.into() }
+        let (kind, name) = workload::of(pod);
+        Self { kind, name }
     }
 
     /// As kubectl takes it: `NAME` is a pod, and `KIND/NAME` may have a short or plural kind and its group.
@@ -77,17 +63,9 @@ impl Workload {
     }
 }
 
-/// A CronJob ends its Jobs' names with their time, in minutes since 1970. A date is not taken for one.
-fn is_scheduled_minute(text: &str, pod: &Pod) -> bool {
-    let times = text.parse::<u32>().ok().zip(pod.creation_timestamp());
-    times.is_some_and(|(minute, created)| {
-        (-1..=LATEST_START_MINUTES).contains(&(created.0.as_second() / 60 - i64::from(minute)))
-    })
-}
-
 impl fmt::Display for Workload {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.kind.to_lowercase(), self.name)
+        f.write_str(&workload::name(&self.kind, &self.name))
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use gpuquota_placement::is_named;
 use gpuquota_size::Bytes;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -197,6 +197,12 @@ pub struct ContainerReport {
     /// The latest of those kills.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_stop: Option<Stop>,
+    /// When it last used a GPU. Absent until it has been idle for the chart's agent.idleAfter.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub idle_since: Option<Time>,
+    /// The driver does not say whether it uses its GPUs, so it never counts as idle.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub activity_unknown: bool,
 }
 
 // Here and below, `Unknown` is a value from a newer agent, which must not spoil the rest of its report.

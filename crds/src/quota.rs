@@ -56,6 +56,13 @@ pub struct QuotaSpec {
     #[serde(default, skip_serializing_if = "Preemption::is_never")]
     #[schemars(extend("default" = "Never"))]
     pub preemption: Preemption,
+    /// A pod that has not used its GPUs for this long, such as 8h or 2d, is warned and then evicted. Unset is never.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 20), extend("x-kubernetes-validations" = [{
+        "rule": "self.matches('^([0-9]{1,4}[dhms]){1,4}$') && self.matches('[1-9]')",
+        "message": "must be a time above zero, such as 30m, 8h or 2d; leave it out for no timeout",
+    }]))]
+    pub idle_timeout: Option<String>,
     /// Settings for each container.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub per_container: Option<PerContainer>,

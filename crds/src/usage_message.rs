@@ -1,5 +1,6 @@
 //! The message of a pod's `gpuquota.io/Memory` condition: `key=value` pairs for each container.
 
+use gpuquota_placement::short_id;
 use gpuquota_size::Bytes;
 
 use crate::node::ContainerReport;
@@ -13,6 +14,7 @@ const SEPARATOR: &str = "; ";
 fn line(report: &ContainerReport, earlier: &str) -> String {
     let asked = value(earlier, &report.container, "asked").and_then(|size| size.parse().ok());
     let lent = report.granted_bytes.saturating_sub(report.reserved_bytes);
+    let gpus: Vec<_> = report.gpus.iter().map(|id| short_id(id)).collect();
     // Shown only when there is something to show.
     let rare = [
         (lent > Bytes::ZERO).then(|| format!(" lent={lent}")),
@@ -27,6 +29,9 @@ fn line(report: &ContainerReport, earlier: &str) -> String {
         (report.stops > 0).then(|| format!(" killed={}", report.stops)),
         report.waiting_cause.map(|cause| format!(" waiting={cause}")),
         report.gpu_fault.as_ref().map(|_| " gpu=faulty".into()),
+        report.idle_since.as_ref().map(|since| format!(" idle-since={}", since.0)),
+        report.activity_unknown.then(|| " activity=unknown".into()),
+        (!gpus.is_empty()).then(|| format!(" gpus={}", gpus.join(","))),
     ];
     format!(
         "container={} used={} peak={} reserved={} limit={} overhead={} host={} \

@@ -7,7 +7,7 @@ use std::pin::Pin;
 use futures::{AsyncBufRead, FutureExt, future::BoxFuture};
 use kube::{
     Api, Client, Resource,
-    api::{GetParams, ListParams, Patch, PatchParams, PostParams, WatchParams},
+    api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, WatchParams},
     core::{Request, request},
 };
 use serde::{Deserialize, de::DeserializeOwned};
@@ -54,6 +54,14 @@ impl Collection {
 
     pub fn create(&self, object: &Value) -> Answer {
         self.send(self.request.create(&PostParams::default(), object.to_string().into()))
+    }
+
+    pub fn replace(&self, name: &str, object: &Value) -> Answer {
+        self.send(self.request.replace(name, &PostParams::default(), object.to_string().into()))
+    }
+
+    pub fn delete(&self, name: &str, params: &DeleteParams) -> Answer {
+        self.send(self.request.delete(name, params))
     }
 
     pub fn create_subresource(&self, subresource: &str, name: &str, object: &Value) -> Answer {

@@ -49,6 +49,12 @@ pub(crate) struct Config {
     /// The least time between reports of a change in usage; denials do not wait for it
     #[arg(long, default_value = "5s", value_parser = humantime::parse_duration)]
     pub report_interval: Duration,
+    /// How long a container must leave its GPUs unused before its status says so
+    #[arg(long, default_value = "5m", value_parser = humantime::parse_duration)]
+    pub idle_after: Duration,
+    /// The longest time between publications of the node's usage totals
+    #[arg(long, default_value = "5m", value_parser = humantime::parse_duration)]
+    pub accounting_interval: Duration,
     /// How long a container may stay above its grant before it is killed
     #[arg(long, default_value = "2s", value_parser = humantime::parse_duration)]
     pub grace_period: Duration,

@@ -9,6 +9,7 @@ mod devices;
 mod host;
 mod kubelet;
 mod loan_socket;
+mod meter;
 mod metrics;
 mod runtime;
 mod service;
@@ -26,9 +27,10 @@ use anyhow::Context;
 use clap::Parser;
 use gpuquota_daemon::{health::Readiness, process};
 use kube::Client;
+use tokio::time::{sleep, timeout};
 
 use crate::{
-    cluster::{Cluster, Pods},
+    cluster::{Accounting, Cluster, Pods},
     config::Config,
     service::Service,
 };
@@ -51,14 +53,16 @@ async fn run(config: Config) -> anyhow::Result<()> {
     let (readiness, kubelet_is_connected) = (Readiness::default(), AtomicBool::new(false));
     let probes =
         readiness.clone().serve(service.config.health_port, metrics::of(&service, &cluster));
+    let accounting = Accounting::open(&service, client.clone());
     let drained = async {
         process::told_to_stop().await?;
-        tokio::time::sleep(DRAIN).await;
+        let _ = tokio::join!(sleep(DRAIN), timeout(DRAIN, accounting.flush()));
         Ok(())
     };
 
     tokio::select! {
         never = service.run() => match never {},
+        never = accounting.run() => match never {},
         never = kubelet::run(&service, &cluster, &kubelet_is_connected) => match never {},
         () = cluster.run(&service, client, &readiness, &kubelet_is_connected) => Ok(()),
         served = probes => served.context("serving probes"),

@@ -33,6 +33,9 @@ pub(crate) struct Config {
     /// How long a gang, or a pod whose size is not known, may hold its quota with no node
     #[arg(long, default_value = "2m", value_parser = gang_timeout)]
     pub gang_timeout: Duration,
+    /// The time between updates of the usage records
+    #[arg(long, default_value = "5m", value_parser = humantime::parse_duration)]
+    pub accounting_interval: Duration,
     #[command(flatten)]
     pub logging: gpuquota_daemon::logging::Logging,
     #[command(flatten)]

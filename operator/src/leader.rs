@@ -2,7 +2,7 @@
 //!
 //! The lease saves duplicate work and nothing more: admission is safe with two leaders.
 
-use std::{io, time::Duration};
+use std::{cell::RefCell, io, time::Duration};
 
 use anyhow::Context;
 use kube::{Client, runtime::events::Reporter};
@@ -10,6 +10,7 @@ use kube_lease_manager::LeaseManagerBuilder;
 use tracing::info;
 
 use crate::{
+    accounting,
     config::Config,
     controllers, handlers,
     metrics::{LeaderState, Shown},
@@ -65,9 +66,11 @@ async fn lead(client: &Client, evictor: &Client, config: &Config, shown: &Shown)
     term.has_scheduler = config.pods.has_scheduler();
     term.evictor = evictor.clone();
     term.gang_timeout = config.gang_timeout;
+    let totals = RefCell::default();
     let reconcile = async {
         term.listed.wait().await;
-        controllers::run(&term, &config.namespace).await;
+        let accounting = accounting::run(&term, config.accounting_interval, &totals);
+        tokio::join!(controllers::run(&term, &config.namespace), accounting);
     };
     let show = async {
         loop {
@@ -75,7 +78,13 @@ async fn lead(client: &Client, evictor: &Client, config: &Config, shown: &Shown)
                 (term.cache.namespaces.all_quotas(), term.cache.nodes.silent());
             let teams = term.cache.teams.quotas().into_iter();
             let cluster_quotas = teams.map(|it| ([it.key.name.clone()], (*it).clone())).collect();
-            shown.leader.send_replace(Some(LeaderState { quotas, cluster_quotas, silent_nodes }));
+            let totals = totals.borrow().clone();
+            shown.leader.send_replace(Some(LeaderState {
+                quotas,
+                cluster_quotas,
+                silent_nodes,
+                totals,
+            }));
             tokio::time::sleep(SHOW_EVERY).await;
         }
     };

@@ -1,5 +1,6 @@
 //! The operator: every replica serves the webhook, and the leader admits pods and writes status.
 
+mod accounting;
 mod cache;
 mod certificates;
 mod compat;
@@ -11,6 +12,7 @@ mod extender;
 mod fixtures;
 mod handlers;
 mod hardware;
+mod idleness;
 mod leader;
 mod metrics;
 mod node_filter;

@@ -1,16 +1,20 @@
 //! What the operator tells Prometheus.
 
 use std::{
+    collections::BTreeMap,
     sync::Arc,
     time::{SystemTime, UNIX_EPOCH},
 };
 
-use gpuquota_crds::size::Size;
+use gpuquota_crds::{accounting::Totals, size::Size};
 use gpuquota_daemon::metrics::{Column, Counter, Histogram, Metrics};
 use gpuquota_size::Bytes;
 use tokio::sync::watch;
 
 use crate::quota::QuotaObject;
+
+/// In MiB-seconds, by namespace, GPU model and quotas.
+pub(crate) type MonthToDate = BTreeMap<[String; 3], Totals>;
 
 pub(crate) static ADMISSIONS: Counter<0> =
     Counter::new("gpuquota_admissions_total", [], "Pods whose gate has been removed.");
@@ -23,7 +27,7 @@ pub(crate) static QUEUE_WAIT_SECONDS: Histogram<0> = Histogram::new(
 pub(crate) static EVICTIONS: Counter<1> = Counter::new(
     "gpuquota_evictions_total",
     ["cause"],
-    "Pods that the operator has evicted. The cause is over_quota, priority or gang_timeout.",
+    "Pods that the operator has evicted. The cause is over_quota, priority, gang_timeout or idle.",
 );
 pub(crate) static PREEMPTION_PLANS: Counter<0> = Counter::new(
     "gpuquota_preemption_plans_total",
@@ -32,6 +36,11 @@ pub(crate) static PREEMPTION_PLANS: Counter<0> = Counter::new(
 );
 pub(crate) static PREEMPTION_PLAN_SECONDS: Counter<0> =
     Counter::new("gpuquota_preemption_plan_seconds_total", [], "Time in those searches.");
+pub(crate) static ACCOUNTING_ROUNDS: Counter<1> = Counter::new(
+    "gpuquota_accounting_rounds_total",
+    ["result"],
+    "Updates of the usage records, `ok` or `error`.",
+);
 pub(crate) static STATUS_WRITES: Counter<0> = Counter::new(
     "gpuquota_status_writes_total",
     [],
@@ -67,6 +76,7 @@ pub(crate) struct LeaderState {
     pub quotas: Vec<([String; 2], QuotaObject)>,
     pub cluster_quotas: Vec<([String; 1], QuotaObject)>,
     pub silent_nodes: Vec<String>,
+    pub totals: Arc<MonthToDate>,
 }
 
 struct Replica {
@@ -77,8 +87,10 @@ struct Replica {
 pub(crate) fn all(shown: &Arc<Shown>) -> Metrics {
     QUEUE_WAIT_SECONDS.start([]);
     WEBHOOK_REQUESTS.start([["accepted"], ["refused"]]);
-    EVICTIONS.start([["over_quota"], ["priority"], ["gang_timeout"]]);
-    let [for_replica, for_quotas, for_teams, for_nodes] = [(); 4].map(|()| shown.clone());
+    EVICTIONS.start([["over_quota"], ["priority"], ["gang_timeout"], ["idle"]]);
+    ACCOUNTING_ROUNDS.start([["ok"], ["error"]]);
+    let [for_replica, for_quotas, for_teams, for_nodes, for_totals] =
+        [(); 5].map(|()| shown.clone());
     let replica = move || {
         let leads = for_replica.leader.borrow().is_some();
         vec![([], Replica { leads, certificate_expiry: *for_replica.certificate_expiry.borrow() })]
@@ -88,6 +100,10 @@ pub(crate) fn all(shown: &Arc<Shown>) -> Metrics {
     let silent_nodes = move || {
         let leader = for_nodes.leader.borrow();
         leader.iter().flat_map(|all| &all.silent_nodes).map(|node| ([node.clone()], ())).collect()
+    };
+    let totals = move || {
+        let leader = for_totals.leader.borrow();
+        leader.iter().flat_map(|all| (*all.totals).clone()).collect()
     };
     let unreachable = Column::gauge(
         "gpuquota_agent_unreachable",
@@ -108,6 +124,8 @@ pub(crate) fn all(shown: &Arc<Shown>) -> Metrics {
             teams,
         )
         .table(["node"], [unreachable], silent_nodes)
+        .table(["namespace", "model", "quotas"], usage_columns(), totals)
+        .counter(&ACCOUNTING_ROUNDS)
         .counter(&ADMISSIONS)
         .histogram(&QUEUE_WAIT_SECONDS)
         .counter(&EVICTIONS)
@@ -130,6 +148,34 @@ fn replica_columns() -> [Column<Replica>; 2] {
             "gpuquota_webhook_certificate_expiry_timestamp_seconds",
             "When the certificate that this replica serves expires.",
             |replica: &Replica| replica.certificate_expiry?.duration_since(UNIX_EPOCH).ok(),
+        ),
+    ]
+}
+
+fn usage_columns() -> [Column<Totals>; 4] {
+    fn bytes(mib: u64) -> f64 {
+        mib as f64 * f64::from(1 << 20)
+    }
+    [
+        Column::counter(
+            "gpuquota_usage_reserved_byte_seconds_total",
+            "Memory reserved, over time, as `report` has it. It starts from zero with each month in UTC.",
+            |totals: &Totals| bytes(totals.reserved),
+        ),
+        Column::counter(
+            "gpuquota_usage_used_byte_seconds_total",
+            "The same for what containers held, by the driver's count.",
+            |totals: &Totals| bytes(totals.used),
+        ),
+        Column::counter(
+            "gpuquota_usage_lent_byte_seconds_total",
+            "The same for loans above reservations.",
+            |totals: &Totals| bytes(totals.lent),
+        ),
+        Column::counter(
+            "gpuquota_usage_unmeasured_byte_seconds_total",
+            "The part of reserved and lent during which use could not be measured.",
+            |totals: &Totals| bytes(totals.unmeasured),
         ),
     ]
 }

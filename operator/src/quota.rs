@@ -160,6 +160,8 @@ fn read_spec(quota: &mut Quota, spec: Value) -> Result<(), String> {
         allow_exclusive: spec.allow_exclusive,
     };
     quota.preempts = spec.preemption == Preemption::LowerPriority;
+    let idle_timeout = spec.idle_timeout.as_deref().map(humantime::parse_duration).transpose();
+    quota.idle_timeout = idle_timeout.map_err(|error| format!("spec.idleTimeout: {error}"))?;
     quota.cohort = cohort.filter(|_| quota.bounds.total.is_some());
     Ok(())
 }

@@ -1,11 +1,11 @@
 //! A quota, and what it rules out however much of it is free.
 
-use std::{collections::HashMap, fmt};
+use std::{collections::HashMap, fmt, time::Duration};
 
 use gpuquota_size::Bytes;
 
 use crate::{
-    pod::{Allowance, Labels, Pod, Request},
+    pod::{Allowance, Labels, Pod, Request, Standing},
     selector::Selector,
 };
 
@@ -22,6 +22,8 @@ pub struct Quota {
     pub cohort: Option<String>,
     /// Whether a queued pod may have this quota's pods of lower priority evicted.
     pub preempts: bool,
+    /// How long its pods may leave their GPUs unused.
+    pub idle_timeout: Option<Duration>,
     /// Why the spec cannot be read. Such a quota admits nothing: it must not mean unlimited.
     pub fault: Option<String>,
     /// By UID, each pod that some leader may still admit.
@@ -147,6 +149,13 @@ impl Quota {
     /// Whether it covers a pod with these labels, in a namespace that it spans.
     pub fn selects(&self, labels: &Labels) -> bool {
         self.selector.matches(labels)
+    }
+
+    /// The same for a pod that exists. Relabelling a pod frees nothing, and pods older than the quota count.
+    pub fn counts(&self, pod: &Standing) -> bool {
+        let admitted_by =
+            if self.is_cluster_wide() { &pod.admitted_by_cluster } else { &pod.admitted_by };
+        self.selects(&pod.labels) || admitted_by.contains(&self.name)
     }
 
     /// Why this quota could never hold the pod.

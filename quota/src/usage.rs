@@ -43,11 +43,7 @@ impl<'a, P: Pod> Usage<'a, P> {
         self.claims.iter().all(|(pod, claim)| self.quota.claim(*pod) == Some(claim))
     }
 
-    /// Relabelling a pod frees nothing, and pods older than the quota count.
     pub(crate) fn counts(&self, pod: &P) -> bool {
-        let pod = pod.standing();
-        let admitted_by =
-            if self.quota.is_cluster_wide() { &pod.admitted_by_cluster } else { &pod.admitted_by };
-        self.quota.selects(&pod.labels) || admitted_by.contains(&self.quota.name)
+        self.quota.counts(pod.standing())
     }
 }

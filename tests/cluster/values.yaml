@@ -8,3 +8,5 @@ nvidia:
 scheduler:
   image:
     repository: localhost/kube-scheduler
+accounting:
+  interval: 10s

@@ -214,6 +214,26 @@ tests:
       - expr: 'max without (alertname, alertstate, severity) (ALERTS{alertname="GpuQuotaTeamPodsQueued", alertstate="firing"})'
         eval_time: 61m
         exp_samples: [{labels: '{quota="bad"}', value: 1}]
+  - name: GpuQuotaContainerIdle
+    input_series:
+      - {series: 'gpuquota_container_idle_seconds{pod="bad"}', values: 28500+60x10}
+      - {series: 'gpuquota_container_idle_seconds{pod="good"}', values: 28500 0+60x9}
+    alert_rule_test:
+      - {alertname: GpuQuotaContainerIdle, eval_time: 4m, exp_alerts: []}
+    promql_expr_test:
+      - expr: 'max without (alertname, alertstate, severity) (ALERTS{alertname="GpuQuotaContainerIdle", alertstate="firing"})'
+        eval_time: 8m
+        exp_samples: [{labels: '{pod="bad"}', value: 1}]
+  - name: GpuQuotaAccountingFailing
+    input_series:
+      - {series: 'gpuquota_accounting_rounds_total{result="error"}', values: 0+1x90}
+      - {series: 'gpuquota_accounting_rounds_total{result="ok"}', values: 0+1x40 40x49}
+    alert_rule_test:
+      - {alertname: GpuQuotaAccountingFailing, eval_time: 70m, exp_alerts: []}
+    promql_expr_test:
+      - expr: 'max without (alertname, alertstate, severity) (ALERTS{alertname="GpuQuotaAccountingFailing", alertstate="firing"})'
+        eval_time: 85m
+        exp_samples: [{labels: '{}', value: 1}]
   - name: a denial count that rises fires again, and a restarted agent's does not
     input_series:
       - {series: 'gpuquota_container_denied_total{pod="bad", instance="old"}', values: 1x20 2x9}

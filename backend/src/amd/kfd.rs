@@ -10,7 +10,7 @@ use std::{
 
 use super::processes;
 use crate::{
-    Bytes, CgroupLayer, GpuInfo, GpuUsage, InventoryConfig, Vendor,
+    Activity, Bytes, CgroupLayer, GpuInfo, GpuUsage, InventoryConfig, Vendor,
     dmem::Dmem,
     drm_clients::{DrmClients, Vram},
     error::Result,
@@ -82,6 +82,15 @@ impl Source for Kfd {
 
     fn usage(&self, gpu: &GpuInfo) -> Result<GpuUsage> {
         ask(gpu, |node| node.usage(&self.clients)).inspect_err(|_| self.reserves.forget(&gpu.id))
+    }
+
+    /// ROCm's queues bypass the kernel's scheduler, so its work is in no engine time.
+    fn activity(&self, gpu: &GpuInfo) -> Result<Activity> {
+        ask(gpu, |node| {
+            let mut activity = self.clients.activity(&node.pci_address()?);
+            activity.unknown.extend(processes::of_kfd()?);
+            Ok(activity)
+        })
     }
 
     fn fault(&self, gpu: &GpuInfo) -> Result<Option<String>> {
@@ -186,12 +195,16 @@ impl Node {
         })
     }
 
+    fn pci_address(&self) -> io::Result<String> {
+        let uevent = text(&drm_device(&self.render_node()).join("uevent"))?;
+        Ok(field(&uevent, "PCI_SLOT_NAME", '=').unwrap_or_default().into())
+    }
+
     fn usage(&self, clients: &DrmClients) -> io::Result<GpuUsage> {
         let total = self.memory_info("total")?;
         let free = total.saturating_sub(self.memory_info("used")?);
-        let uevent = text(&drm_device(&self.render_node()).join("uevent"))?;
-        let address = field(&uevent, "PCI_SLOT_NAME", '=').unwrap_or_default();
-        let drawing = |pids: &[u32]| clients.usage(address, Vram { total, free }, pids);
+        let address = self.pci_address()?;
+        let drawing = |pids: &[u32]| clients.usage(&address, Vram { total, free }, pids);
         Ok(GpuUsage {
             free,
             processes: processes::on(self.gpu_id, drawing).ok(),

@@ -17,6 +17,11 @@ struct Compute {
     elsewhere: Bytes,
 }
 
+/// The processes that compute on any of the GPUs.
+pub(super) fn of_kfd() -> io::Result<impl Iterator<Item = u32>> {
+    Ok(numbered(Path::new(PROCESSES), "")?.into_iter().map(|(pid, _)| pid))
+}
+
 /// `clients` gives the render node's figures, and gets the processes that KFD knows.
 pub(super) fn on(
     gpu_id: u64,

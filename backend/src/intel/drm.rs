@@ -7,7 +7,7 @@ use std::{
 
 use super::regions::{self, KernelDriver};
 use crate::{
-    Bytes, CgroupLayer, GpuInfo, GpuUsage, InventoryConfig, Vendor,
+    Activity, Bytes, CgroupLayer, GpuInfo, GpuUsage, InventoryConfig, Vendor,
     dmem::Dmem,
     drm_clients::{DrmClients, Vram},
     error::Result,
@@ -56,6 +56,10 @@ impl Source for Drm {
 
     fn usage(&self, gpu: &GpuInfo) -> Result<GpuUsage> {
         ask(gpu, |card| self.usage_of(card)).inspect_err(|_| self.reserves.forget(&gpu.id))
+    }
+
+    fn activity(&self, gpu: &GpuInfo) -> Result<Activity> {
+        ask(gpu, |card| Ok(self.clients.activity(&card.address)))
     }
 
     /// xe fails every ioctl for a GPU that is lost or wedged, and i915 only for one that is lost.

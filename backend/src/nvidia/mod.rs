@@ -1,5 +1,6 @@
 //! All that the backend knows about NVIDIA.
 
+mod activity;
 mod cgroup_limits;
 mod cuda;
 mod nvml;

@@ -15,9 +15,9 @@ use nvml_wrapper::{
     sys_exports::field_id::{NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, NVML_FI_DEV_REMAPPED_FAILURE},
 };
 
-use super::cgroup_limits::CgroupLimits;
+use super::{activity::Samples, cgroup_limits::CgroupLimits};
 use crate::{
-    Bytes, CgroupLayer, GpuInfo, GpuUsage, InventoryConfig, ProcessUsage, Vendor,
+    Activity, Bytes, CgroupLayer, GpuInfo, GpuUsage, InventoryConfig, ProcessUsage, Vendor,
     error::Result,
     source::{Source, limiting_failed},
 };
@@ -46,12 +46,17 @@ const FAULTS: [(u32, &str); 2] = [
 struct Driver {
     nvml: Nvml,
     cgroup_limits: Option<CgroupLimits>,
+    samples: Samples,
 }
 
 pub(super) fn open(config: &InventoryConfig) -> Result<Box<dyn Source>> {
     let library = config.nvidia_driver_root.as_deref().map_or(Ok(LIBRARY.into()), find_library)?;
     match Nvml::builder().lib_path(library.as_os_str()).init() {
-        Ok(nvml) => Ok(Box::new(Driver { nvml, cgroup_limits: CgroupLimits::bind(&library) })),
+        Ok(nvml) => Ok(Box::new(Driver {
+            nvml,
+            cgroup_limits: CgroupLimits::bind(&library),
+            samples: Samples::default(),
+        })),
         Err(NvmlError::LibloadingError(cause)) => Err(Vendor::Nvidia.unavailable(cause)),
         Err(error) => Err(Vendor::Nvidia.unavailable(format!("NVML does not start: {error}"))),
     }
@@ -101,6 +106,10 @@ impl Source for Driver {
                 .find(|(sample, _)| sample.as_ref().is_ok_and(|sample| is_set(&sample.value)));
             Ok(fault.map(|(_, (_, meaning))| meaning.into()))
         })
+    }
+
+    fn activity(&self, gpu: &GpuInfo) -> Result<Activity> {
+        ask(&self.nvml, gpu, |device| self.samples.activity(&gpu.id, device))
     }
 
     /// Asks about each pair, since a link's own far end may be a switch.

@@ -120,6 +120,19 @@ impl Admin {
         Ok(format!("/api/v1/namespaces/{SYSTEM}/pods/{name}:8080/proxy/metrics"))
     }
 
+    /// To these resources, by the API server's own count.
+    pub(crate) async fn writes(&self, resources: &[&str]) -> anyhow::Result<f64> {
+        let is_write = |series: &str| {
+            let has = |label: &str, values: &[&str]| {
+                values.iter().any(|value| series.contains(&format!(",{label}=\"{value}\"")))
+            };
+            series.starts_with("apiserver_request_total{")
+                && has("verb", &["PATCH", "POST", "PUT", "APPLY"])
+                && has("resource", resources)
+        };
+        self.sum("/metrics", is_write).await
+    }
+
     /// The sum of the samples whose name and labels `wanted` accepts, on a page of metrics.
     pub(crate) async fn sum(
         &self,

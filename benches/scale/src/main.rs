@@ -2,6 +2,7 @@
 //!
 //! `make bench-scale` gives each scenario a new cluster. docs/performance.md has the method.
 
+mod accounting;
 mod admin;
 mod fairness;
 mod lease;
@@ -28,7 +29,7 @@ struct Args {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Scenario {
-    /// Ten pods a node: admission, binding, a reconcile's cost, status writes, eviction and memory
+    /// Ten pods a node: admission, binding, a reconcile's cost, status writes, eviction, memory and accounting
     Throughput,
     /// Pods of mixed sizes until one does not fit
     Packing,

@@ -28,6 +28,12 @@ impl Process {
         Ok(Duration::from_millis(ticks * 10))
     }
 
+    /// Starts the peak afresh, and gives what is resident now.
+    pub(crate) fn forget_peak(&self) -> anyhow::Result<u64> {
+        fs::write(self.0.join("clear_refs"), "5")?;
+        self.peak_mib()
+    }
+
     /// The most that has been resident.
     pub(crate) fn peak_mib(&self) -> anyhow::Result<u64> {
         let status = fs::read_to_string(self.0.join("status"))?;

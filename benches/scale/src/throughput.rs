@@ -23,6 +23,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use crate::{
+    accounting,
     admin::{Admin, SYSTEM, for_all},
     lease::Held,
     objects,
@@ -87,7 +88,7 @@ pub(crate) async fn run(admin: &Admin, progress: &Progress, nodes: usize) -> any
     }
     usage::storm(admin, progress).await?;
     teams::reclaim(admin, progress).await?;
-    for (name, process, most) in [("operator", operator, 100), ("extender", extender, 150)] {
+    for (name, process, most) in [("operator", &operator, 100), ("extender", &extender, 150)] {
         let peak = process.peak_mib()?;
         row_with_target(
             &format!("{name}'s peak memory"),
@@ -96,7 +97,7 @@ pub(crate) async fn run(admin: &Admin, progress: &Progress, nodes: usize) -> any
             peak < most,
         );
     }
-    Ok(())
+    accounting::run(admin, &operator, nodes).await
 }
 
 /// Until it is dropped.

@@ -28,7 +28,7 @@ use crate::{
 
 const SINGLE_PODS: usize = 100;
 /// The chart's default.
-const BUDGET: f64 = 50.0;
+pub(crate) const BUDGET: f64 = 50.0;
 /// The agent's default report interval.
 const ROUND: Duration = Duration::from_secs(5);
 const ROUNDS: u64 = 6;
@@ -123,17 +123,9 @@ pub(crate) async fn storm(admin: &Admin, progress: &Progress) -> anyhow::Result<
     Ok(())
 }
 
-/// By the API server's own count. Nothing else writes these while the pods stand still.
+/// Nothing else writes these while the pods stand still.
 async fn operator_writes(admin: &Admin) -> anyhow::Result<f64> {
-    let is_write = |series: &str| {
-        let has = |label: &str, values: &[&str]| {
-            values.iter().any(|value| series.contains(&format!(",{label}=\"{value}\"")))
-        };
-        series.starts_with("apiserver_request_total{")
-            && has("verb", &["PATCH", "POST", "PUT", "APPLY"])
-            && has("resource", &["pods", "events", "gpumemoryquotas"])
-    };
-    admin.sum("/metrics", is_write).await
+    admin.writes(&["pods", "events", "gpumemoryquotas"]).await
 }
 
 pub(crate) fn container(key: &Key, seen: &Seen, round: u64, is_denied: bool) -> ContainerReport {

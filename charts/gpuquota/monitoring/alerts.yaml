@@ -151,3 +151,18 @@ groups:
         annotations:
           summary: Pods wait in a cluster quota.
           description: '{{ $value }} pods of {{ $labels.quota }} wait. `kubectl gpuquota queue -A` says for what.'
+      - alert: GpuQuotaContainerIdle
+        expr: max by (namespace, pod, container) (gpuquota_container_idle_seconds) > 8 * 3600
+        labels: {severity: info}
+        annotations:
+          summary: A container holds GPU memory and does not use its GPU.
+          description: "{{ $labels.namespace }}/{{ $labels.pod }} has been idle for {{ $value | humanizeDuration }}. A quota's idleTimeout evicts such pods."
+      - alert: GpuQuotaAccountingFailing
+        expr: >-
+          sum(increase(gpuquota_accounting_rounds_total{result="error"}[10m])) > 0 unless
+          sum(increase(gpuquota_accounting_rounds_total{result="ok"}[10m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The usage records are not being updated.
+          description: The agents keep their totals meanwhile. The leading operator's log has the cause.

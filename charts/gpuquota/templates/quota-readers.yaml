@@ -1,4 +1,4 @@
-# Whoever has view, edit or admin in a namespace may read its quotas, and none of them may change one.
+# Whoever has view, edit or admin in a namespace may read its quotas and usage records, and none of them may change one.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -9,4 +9,4 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-{{ . }}: "true"
     {{- end }}
 rules:
-  - {apiGroups: [gpuquota.io], resources: [gpumemoryquotas, gpumemoryquotas/status], verbs: [get, list, watch]}
+  - {apiGroups: [gpuquota.io], resources: [gpumemoryquotas, gpumemoryquotas/status, gpuusagerecords], verbs: [get, list, watch]}

@@ -20,6 +20,7 @@ pub(super) struct Recommendation {
     /// As kubectl names it, such as `deployment/web`.
     pub workload: String,
     pub container: String,
+    /// Those that still exist.
     pub pods: usize,
     pub running: usize,
     /// The longest of its pods' runs.
@@ -72,25 +73,31 @@ pub(super) fn recommend(
 }
 
 fn for_group(group: &[Sample], denials: &Denials, headroom: u64) -> Option<Recommendation> {
-    let newest = group.iter().max_by_key(|sample| sample.created)?;
+    let newest = group.iter().max_by_key(|sample| (!sample.is_stored, sample.created))?;
     let reserved = newest.usage.reserved_bytes;
     let peak = group.iter().map(Sample::peak).max()?;
     let observed_seconds = group.iter().map(|sample| sample.observed_seconds).max()?;
-    let starved = group.iter().any(Sample::was_starved);
-    let fills =
-        peak > Bytes::ZERO && group.iter().all(|one| one.fills() || one.peak() == Bytes::ZERO);
+    // A refusal in a record says nothing about a size that has been changed since.
+    let is_current = |one: &&Sample| {
+        !one.is_stored
+            || (one.usage.reserved_bytes, one.usage.limit_bytes)
+                == (reserved, newest.usage.limit_bytes)
+    };
+    let starved = group.iter().filter(is_current).any(Sample::was_starved);
+    let fills = peak > Bytes::ZERO
+        && group.iter().filter(is_current).all(|one| one.fills() || one.peak() == Bytes::ZERO);
     let borrows =
         |one: &Sample| one.peak() > one.usage.reserved_bytes && one.peak() <= one.usage.limit_bytes;
     let flags = [
         (Flag::Starved, starved),
         (Flag::Capped, starved && newest.usage.limit_bytes < reserved),
         (Flag::Fills, fills),
-        (Flag::Borrows, group.iter().any(borrows)),
+        (Flag::Borrows, group.iter().filter(is_current).any(borrows)),
         (Flag::Idle, peak == Bytes::ZERO && !starved),
         (Flag::Brief, observed_seconds < BRIEF_SECONDS && !group.iter().any(|one| one.succeeded)),
     ];
 
-    let need = group.iter().map(|sample| need(sample, denials)).max()?;
+    let need = group.iter().filter(is_current).map(|sample| need(sample, denials)).max()?.max(peak);
     let size = newest.usage.round_up(percent_of(need, 100 + headroom));
     let is_close = need <= reserved
         && (percent_of(reserved, 100 - WORTH_PERCENT)..=percent_of(reserved, 100 + WORTH_PERCENT))
@@ -111,9 +118,9 @@ fn for_group(group: &[Sample], denials: &Denials, headroom: u64) -> Option<Recom
     let freed = |sample: &Sample| Some(sample.usage.reserved_bytes.saturating_sub(smaller?));
     Some(Recommendation {
         namespace: newest.usage.namespace.clone(),
-        workload: newest.workload.to_string(),
+        workload: newest.workload.clone(),
         container: newest.usage.container.clone(),
-        pods: group.len(),
+        pods: group.iter().filter(|sample| !sample.is_stored).count(),
         running: running().count(),
         observed_seconds,
         peak_bytes: peak,

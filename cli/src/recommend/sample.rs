@@ -1,11 +1,18 @@
 //! What one run of one container shows. Pure.
 
-use gpuquota_crds::names::{AGENT_UNREACHABLE, ENFORCED_CONDITION};
+use gpuquota_crds::{
+    accounting::{OTHER, RecordSpec, Series},
+    names::{AGENT_UNREACHABLE, ENFORCED_CONDITION},
+};
 use gpuquota_size::Bytes;
-use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
+use k8s_openapi::{
+    api::core::v1::Pod,
+    jiff::{Timestamp, tz::TimeZone},
+};
 use kube::ResourceExt;
 
 use crate::{
+    records::Period,
     usage::{Status, Usage, condition, container_statuses},
     workload::Workload,
 };
@@ -15,7 +22,10 @@ const CONTEXT: Bytes = Bytes::mib(512);
 
 pub(super) struct Sample {
     pub usage: Usage,
-    pub workload: Workload,
+    /// As kubectl names it.
+    pub workload: String,
+    /// It stands for the runs in a usage record, and not for one pod.
+    pub is_stored: bool,
     pub uid: Option<String>,
     pub created: Option<Timestamp>,
     pub observed_seconds: i64,
@@ -32,13 +42,49 @@ impl Sample {
         let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
         let sample = |usage: Usage| Self {
             observed_seconds: observed_seconds(pod, &usage, now).unwrap_or(0),
-            workload: Workload::of(pod),
+            workload: Workload::of(pod).to_string(),
+            is_stored: false,
             uid: pod.uid(),
             created: pod.creation_timestamp().map(|time| time.0),
             succeeded: phase == Some("Succeeded"),
             usage,
         };
         Usage::of(pod).into_iter().filter(measured).map(sample).collect()
+    }
+
+    /// One for each of the record's workloads that ran in the period.
+    pub(super) fn stored(record: &RecordSpec, period: Period) -> Vec<Self> {
+        let in_period = period.days_of(record);
+        let sample = |Series { key, days, sizing }: &Series| {
+            let last_day = days.0.keys().rev().find_map(|&day| in_period(day))?;
+            let usage = Usage {
+                namespace: record.namespace.clone(),
+                container: key.container.clone(),
+                status: Status::Finished,
+                gpus: sizing.gpus.max(1),
+                reserved_bytes: sizing.reserved_bytes,
+                limit_bytes: sizing.limit_bytes,
+                peak_bytes: Some(sizing.peak_bytes),
+                denied: sizing.refused_bytes.is_some().into(),
+                asked: sizing.refused_bytes,
+                ..Usage::default()
+            };
+            Some(Self {
+                usage,
+                workload: key.workload.clone(),
+                is_stored: true,
+                uid: None,
+                created: last_day.to_zoned(TimeZone::UTC).ok().map(|time| time.timestamp()),
+                observed_seconds: sizing.seconds.try_into().ok()?,
+                succeeded: false,
+            })
+        };
+        record
+            .series
+            .iter()
+            .filter(|series| series.key.workload != OTHER)
+            .filter_map(sample)
+            .collect()
     }
 
     pub(super) fn peak(&self) -> Bytes {

@@ -82,3 +82,32 @@ Brief: it has run for under ten minutes, and its peak may be yet to come.
 ";
     assert_eq!(page(&advise(pods, &[]), false, false, true).draw(Default::default()), expected);
 }
+
+#[test]
+fn a_record_speaks_for_deleted_pods_but_not_of_refusals_at_an_earlier_size() {
+    let series = |workload: &str, day: u8, refused: Option<Bytes>| {
+        let (peak, size) = (Bytes::gib(5), Bytes::gib(8));
+        let sizing = json!({"peakBytes": peak, "reservedBytes": size, "limitBytes": size, "gpus": 1, "seconds": 900, "refusedBytes": refused});
+        json!({"workload": workload, "container": "main", "model": "T4", "days": format!("{day}:1,1,0,0"), "sizing": sizing})
+    };
+    let starved = Some(Bytes::gib(5));
+    let all = [
+        series("job/gone", 9, None),
+        series("job/starved", 9, starved),
+        series("pod/a", 9, starved),
+        series("job/old", 1, None),
+        series("(other)", 9, None),
+    ];
+    let record = json!({"namespace": "team", "month": "2026-01", "round": 1, "series": all});
+    let [first, last] = ["2026-01-05", "2026-01-31"].map(|day| day.parse().unwrap());
+    let mut samples =
+        Sample::stored(&serde_json::from_value(record).unwrap(), Period { first, last });
+    samples
+        .extend(Sample::of(&running("a", "16Gi", "used=1Gi peak=1Gi").build(), Timestamp::now()));
+    let rows = advice::recommend(samples, &[], 20);
+    let rows: Vec<_> = rows
+        .iter()
+        .map(|row| (&*row.workload, row.pods, row.recommended_bytes.unwrap().get() >> 30))
+        .collect();
+    assert_eq!(rows, [("job/gone", 0, 6), ("job/starved", 0, 12), ("pod/a", 1, 6)]);
+}

@@ -1,8 +1,9 @@
 //! The options of `top`, and the rows and table that they choose.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, time::Duration};
 
 use gpuquota_size::Bytes;
+use k8s_openapi::jiff::Timestamp;
 
 use crate::{
     cluster::Connection,
@@ -10,7 +11,7 @@ use crate::{
     page::{
         Page, Screen, Table, Text, Tone,
         bar::{Part, bar},
-        known, plain,
+        known, plain, span,
     },
     selection::{Selection, pod_name},
     usage::{Outcome, Status, Usage},
@@ -32,6 +33,9 @@ pub(crate) struct Args {
     /// Also show pods that have finished, with their peaks
     #[arg(long)]
     finished: bool,
+    /// Only containers that hold memory and have not used a GPU for this long, such as 1h
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    pub(super) idle: Option<Duration>,
     /// Show it again whenever it changes
     #[arg(short, long)]
     pub(super) watch: bool,
@@ -53,11 +57,14 @@ enum Order {
     Reserved,
     Limit,
     Denied,
+    Idle,
 }
 
 impl Args {
     pub(super) fn rows(&self, mut rows: Vec<Usage>) -> Vec<Usage> {
         rows.retain(|row| self.finished || self.pod.is_some() || row.status != Status::Finished);
+        let idle = |row: &Usage| row.idle_seconds(Timestamp::now()).map(i64::unsigned_abs);
+        rows.retain(|row| idle(row) >= self.idle.map(|least| least.as_secs()));
         rows.sort_by_cached_key(|row| {
             let figure = match self.sort_by {
                 Order::Name => None,
@@ -66,6 +73,7 @@ impl Args {
                 Order::Reserved => Some(row.reserved_bytes.get()),
                 Order::Limit => Some(row.limit_bytes.get()),
                 Order::Denied => Some(row.denied),
+                Order::Idle => idle(row),
             };
             (Reverse(figure), row.namespace.clone(), row.pod.clone())
         });
@@ -103,6 +111,12 @@ pub(crate) fn table(
         Some(outcome) => Tone::Bad.on(format!("{outcome:?}")),
         None => tone(row.status).on(format!("{:?}", row.status)),
     });
+    if wide || rows.iter().any(|row| row.idle_since.is_some()) {
+        table.column("IDLE", |row| match row.activity_unknown {
+            true => Tone::Faint.on("unknown"),
+            false => known(row.idle_seconds(Timestamp::now()).map(span)),
+        });
+    }
     if wide {
         table.column("LENT", |row| plain(row.lent_bytes));
         table.column("OVERHEAD", |row| known(row.overhead));
@@ -111,6 +125,9 @@ pub(crate) fn table(
         table.column("GPUS", |row| plain(row.gpus));
         table.column("ENFORCED", |row| known(row.enforcement.as_ref()));
         table.column("NODE", |row| known(row.node.as_ref()));
+        table.column("GPU-IDS", |row| {
+            known(Some(row.gpu_ids.join(",")).filter(|it| !it.is_empty()))
+        });
     }
     table
 }
@@ -166,6 +183,28 @@ queued  main       -                 -     -     8Gi       8Gi    0       Queued
 small   main       ####------------  1Gi   3Gi   4Gi       4Gi    2       AllocationDenied
 ";
         assert_eq!(drawn(&Args::default()), expected);
+    }
+
+    #[test]
+    fn only_containers_that_are_known_to_be_idle_for_long_enough_are_listed() {
+        let ago = |minutes: u64| Timestamp::now() - Duration::from_mins(minutes);
+        let idle = |name, since: Timestamp| {
+            pod(name, "1Gi").memory("WithinLimit", &format!("used=0 idle-since={since}"))
+        };
+        let pods = [
+            idle("long", ago(90)),
+            idle("short", ago(30)),
+            idle("silent", ago(90)).enforced("AgentUnreachable"),
+            pod("unknown", "1Gi").memory("WithinLimit", "used=0 activity=unknown"),
+        ];
+        let args =
+            Args { idle: Some(Duration::from_hours(1)), no_headers: true, ..Args::default() };
+        let rows = args.rows(pods.into_iter().flat_map(|pod| Usage::of(&pod.build())).collect());
+        let drawn = args.page(&rows, Screen::default()).draw(Screen::default());
+        assert!(
+            drawn.starts_with("long ") && drawn.ends_with(" 1h30m\n") && rows.len() == 1,
+            "{drawn}"
+        );
     }
 
     #[test]

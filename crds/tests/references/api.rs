@@ -1,10 +1,6 @@
 //! `api.md`, from the CRDs' schemas.
 
-use gpuquota_crds::{
-    ClusterGpuMemoryQuota, GpuMemoryQuota, GpuNode,
-    size::{MAX_SIZE, MIN_SIZE},
-};
-use kube::CustomResourceExt;
+use gpuquota_crds::size::{MAX_SIZE, MIN_SIZE};
 use serde_json::{Value, json};
 
 use crate::{drift, items, properties, row, table_head, text};
@@ -18,7 +14,7 @@ fn the_api_reference_matches_the_types() {
          also be 0.\nA pod's resources and annotations are in [pods-and-quotas](../pods-and-quotas.md), and its conditions in\n\
          [status](../status.md).\n"
     );
-    for crd in [GpuMemoryQuota::crd(), ClusterGpuMemoryQuota::crd(), GpuNode::crd()] {
+    for crd in gpuquota_crds::definitions() {
         page += &section(&json!(crd.spec));
     }
     drift::check("../docs/reference/api.md", &page);

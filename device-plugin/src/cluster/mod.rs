@@ -1,5 +1,6 @@
 //! The API server: what the agent watches there, and what it writes.
 
+mod accounting;
 mod garbage_collection;
 mod gpu_node;
 mod heartbeat;
@@ -20,6 +21,7 @@ use kube::Client;
 use tokio::time::timeout;
 
 pub(crate) use self::{
+    accounting::{Accounting, PUBLICATIONS},
     pods::{NodePod, Pods},
     report::{REPORTS, Reporter},
     runtime_config::RuntimeConfig,

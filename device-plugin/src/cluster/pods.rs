@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use gpuquota_crds::{names::MEMORY_CONDITION, pod_limits, pod_request};
+use gpuquota_crds::{names::MEMORY_CONDITION, pod_limits, pod_request, record, workload};
 use gpuquota_daemon::watch::{self, Key, WatchHandler};
 use k8s_openapi::api::{core::v1::Pod, policy::v1::PodDisruptionBudget};
 use kube::{
@@ -135,7 +135,13 @@ impl WatchHandler<Pod> for Handler<'_> {
             service.set_pod(namesake.uid, None);
         }
         if has_gpus {
+            let ((kind, name), terms) = (workload::of(&pod), record::terms(pod.annotations()));
+            let own_quotas = terms.quotas.iter().map(|name| format!("{}/{name}", key.namespace));
             let info = PodInfo {
+                is_running: pod.status.as_ref().and_then(|it| it.phase.as_deref())
+                    == Some("Running"),
+                workload: workload::name(&kind, &name),
+                quotas: terms.cluster_quotas.iter().cloned().chain(own_quotas).collect(),
                 namespace: key.namespace.clone(),
                 name: key.name.clone(),
                 finished: pod_request::is_finished(&pod),

@@ -14,7 +14,7 @@ use gpuquota_size::Bytes;
 use super::{handles::Handles, holders::ProcessCache};
 use crate::{
     host::processes::Membership,
-    state::{GpuReading, Reading},
+    state::{GpuActivity, GpuReading, Reading},
 };
 
 /// Looking for a driver, for more GPUs or for faults costs more than reading known GPUs' memory.
@@ -23,6 +23,7 @@ const SEARCH_EVERY: Duration = Duration::from_secs(5);
 const SEARCH_WHEN_WELL: Duration = Duration::from_secs(15);
 /// Links cost a call for each pair of GPUs. They change when a switch's manager starts late.
 const LINKS_EVERY: Duration = Duration::from_mins(1);
+const ACTIVITY_EVERY: Duration = Duration::from_secs(5);
 
 pub(super) struct Driver {
     vendor: Vendor,
@@ -42,6 +43,9 @@ pub(super) struct Driver {
     links: BTreeMap<String, Vec<String>>,
     /// When they were read, and which GPUs answered then.
     links_read: Option<(Instant, Vec<String>)>,
+    /// By GPU.
+    activity: HashMap<String, GpuActivity>,
+    activity_read: Option<Instant>,
 }
 
 impl Driver {
@@ -66,6 +70,8 @@ impl Driver {
             sound,
             links,
             links_read,
+            activity: HashMap::new(),
+            activity_read: None,
         }
     }
 
@@ -91,7 +97,24 @@ impl Driver {
         if self.is_search_due() || self.known.iter().any(has_recovered) {
             self.search();
         }
-        self.reading()
+        let mut reading = self.reading();
+        if self.activity_read.is_none_or(|at| at.elapsed() >= ACTIVITY_EVERY) {
+            self.read_activity();
+        }
+        reading.gpus.iter_mut().for_each(|gpu| gpu.activity = self.activity.get(&gpu.id).cloned());
+        reading
+    }
+
+    fn read_activity(&mut self) {
+        let at = *self.activity_read.insert(Instant::now());
+        let sound = self.known.iter().filter(|gpu| self.sound.contains_key(&gpu.id));
+        let looks = sound.filter_map(|gpu| {
+            let pids = self.inventory.as_ref().ok()?.activity(gpu).ok()?;
+            let [active, unknown] =
+                [pids.active, pids.unknown].map(|it| self.processes.owners(&it));
+            Some((gpu.id.clone(), GpuActivity { at, active, unknown }))
+        });
+        self.activity = looks.collect();
     }
 
     pub(super) fn let_go(&mut self) -> Reading {
@@ -175,6 +198,7 @@ impl Driver {
                 unmanaged: Bytes::ZERO,
                 exclusion: None,
                 cordon: None,
+                activity: None,
             }
         });
         let absent = self.inventory.as_ref().err().into_iter().cloned().collect();

@@ -14,7 +14,7 @@ use rustix::{
 
 use crate::{
     host::processes::{self, Membership, Place},
-    state::Holder,
+    state::{Holder, Owner},
 };
 
 /// Remembers the processes of containers that have a grant, since /proc is slow to say where one is.
@@ -61,6 +61,12 @@ impl ProcessCache {
             Holder { pod_uid, runtime_id, used, measured: used, listed, ..holder }
         };
         Some(holders.into_iter().map(placed).collect())
+    }
+
+    /// Leaves out those that have ended.
+    pub(super) fn owners(&mut self, pids: &[u32]) -> Vec<Owner> {
+        let found = pids.iter().filter_map(|&pid| self.find(pid));
+        found.map(|(place, container)| Owner { pod_uid: place.pod_uid, container }).collect()
     }
 
     fn find(&mut self, pid: u32) -> Option<(Place, Option<String>)> {

@@ -6,6 +6,7 @@ pub(crate) mod checkpoint;
 mod ledgers;
 mod limiters;
 pub(crate) mod limits_file;
+pub(crate) mod meter_file;
 mod pending;
 pub(crate) mod processes;
 mod state_directory;

@@ -3,6 +3,7 @@
 //! ```text
 //! containers/POD-UID_CONTAINER/{allocation.json, limits, ledger, agent/loans}
 //! limiters/SHA256/{libgpuquota.so, ld.so.preload, libgpuquota_vulkan.so, vulkan-layer.json}
+//! meter.json
 //! unmade.json
 //! stop-kills
 //! ```

@@ -1,6 +1,6 @@
 //! Each container's usage, for as long as its pod runs.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Instant};
 
 use gpuquota_crds::node::ContainerReport as Report;
 use gpuquota_daemon::metrics::{Column, Metrics};
@@ -87,8 +87,14 @@ pub(super) fn add(metrics: Metrics, source: &Source) -> Metrics {
         "What it holds on each of its GPUs, by the driver's count.",
         |used: &Option<Bytes>| *used,
     );
+    let idle = Column::gauge(
+        "gpuquota_container_idle_seconds",
+        "Time since it last used a GPU. There is no series where the driver does not tell.",
+        |since: &Option<Instant>| since.map(|since| since.elapsed()),
+    );
     metrics
         .table(["node", "namespace", "pod", "container"], usage, source.rows(reports))
+        .table(["node", "namespace", "pod", "container"], [idle], source.rows(idleness))
         .table(
             ["node", "namespace", "pod", "container", "enforcement"],
             [enforcement],
@@ -116,6 +122,11 @@ fn enforcements(scrape: &Scrape) -> Vec<([String; 5], ())> {
     let row =
         |(labels, report): (_, Report)| (with(&labels, format!("{:?}", report.enforcement)), ());
     reports(scrape).into_iter().map(row).collect()
+}
+
+fn idleness(scrape: &Scrape) -> Vec<([String; 4], Option<Instant>)> {
+    let since = |report| scrape.node.allocations.get(&ContainerId::of(&report))?.idleness.since;
+    reports(scrape).into_iter().map(|(labels, report)| (labels, since(report))).collect()
 }
 
 fn uses(scrape: &Scrape) -> Vec<([String; 5], Option<Bytes>)> {

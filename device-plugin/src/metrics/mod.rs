@@ -10,7 +10,7 @@ use gpuquota_daemon::metrics::{Column, Metrics};
 
 use self::source::{Scrape, Source};
 use crate::{
-    cluster::{Cluster, REPORTS},
+    cluster::{Cluster, PUBLICATIONS, REPORTS},
     kubelet,
     service::{KILLS, LOANS, RECLAIMS, Service},
 };
@@ -31,6 +31,7 @@ pub(crate) fn of(service: &Arc<Service>, cluster: &Arc<Cluster>) -> Metrics {
     LOANS.start([["granted"], ["refused"]]);
     RECLAIMS.start([["freed"], ["refused"]]);
     REPORTS.start([["ok"], ["error"]]);
+    PUBLICATIONS.start([["ok"], ["error"]]);
     KILLS.start([["OverLimit"], ["Reclaimed"]]);
     let columns = [
         Column::gauge("gpuquota_agent_gpus", "GPUs that the agent has found.", |own: &Own| {
@@ -60,6 +61,7 @@ pub(crate) fn of(service: &Arc<Service>, cluster: &Arc<Cluster>) -> Metrics {
         .counter(&LOANS)
         .counter(&RECLAIMS)
         .counter(&REPORTS)
+        .counter(&PUBLICATIONS)
         .counter(&kubelet::CALLS)
         .histogram(&kubelet::CALL_TIME)
 }

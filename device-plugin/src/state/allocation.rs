@@ -59,6 +59,19 @@ pub(crate) struct Allocation {
     pub ledger: Option<Arc<Usage>>,
     /// The runtime IDs of containers that were killed on its account and still hold memory.
     pub stopped: HashSet<String>,
+    pub idleness: Idleness,
+}
+
+/// Both times are `None` while the container's pod is not running.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Idleness {
+    /// When it last used a GPU, or could have done so unseen.
+    pub since: Option<Instant>,
+    /// Since when the driver has not told.
+    pub unknown_since: Option<Instant>,
+    pub checked: Option<Instant>,
+    /// What it held at the last tick, and how many allocations it had made.
+    pub signs: (Bytes, u64),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -157,6 +157,10 @@ pub(crate) struct PodInfo {
     pub name: String,
     pub finished: bool,
     pub deleting: bool,
+    pub is_running: bool,
+    /// What its usage is put down to, named as in a usage record.
+    pub workload: String,
+    pub quotas: Vec<String>,
     /// On each GPU, by container.
     pub limits: Vec<(String, Bytes)>,
 }

@@ -26,6 +26,7 @@ pub(crate) fn gpu(index: u32) -> GpuReading {
         holders: Some(Vec::new()),
         unmanaged: Bytes::ZERO,
         exclusion: None,
+        activity: None,
         cordon: None,
     }
 }

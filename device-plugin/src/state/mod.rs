@@ -1,6 +1,7 @@
 //! All that the agent knows and decides. It does no I/O and reads no clock: events come in, and
 //! effects go out.
 
+mod activity;
 mod allocation;
 mod checkpoints;
 mod events;
@@ -31,7 +32,7 @@ pub(crate) use self::{
     grants::Grant,
     node::{Allocations, Node, Settings},
     placement::GpuChoice,
-    reading::{GpuReading, Holder, MISSING, Reading},
+    reading::{GpuActivity, GpuReading, Holder, MISSING, Owner, Reading},
 };
 use self::{events::Purpose, reclaim::Reclaimer, watchdog::Watchdog};
 
@@ -192,6 +193,7 @@ impl NodeState {
         overhead::measure(node, ledgers);
         limits::update_reclaimable(node);
         self.reclaimer.tick(node, now);
+        activity::advance(node, now);
 
         let is_reserved = |id: &_| node.allocations.get(id).is_some_and(Allocation::is_reserved);
         let unattached = std::mem::take(&mut self.unattached).into_iter().filter(is_reserved);

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, HashSet},
     path::PathBuf,
+    time::Instant,
 };
 
 use gpuquota_backend::Vendor;
@@ -44,6 +45,24 @@ pub(crate) struct GpuReading {
     pub exclusion: Option<String>,
     /// Unlike an exclusion, it leaves restarts and loans alone.
     pub cordon: Option<Cordon>,
+    /// By the latest look, which is not made at every reading. `None` where the driver did not tell.
+    pub activity: Option<GpuActivity>,
+}
+
+/// Who has given a GPU work between the look before and this one.
+#[derive(Clone, Debug)]
+pub(crate) struct GpuActivity {
+    pub at: Instant,
+    pub active: Vec<Owner>,
+    pub unknown: Vec<Owner>,
+}
+
+/// Whose a process is.
+#[derive(Clone, Debug)]
+pub(crate) struct Owner {
+    pub pod_uid: String,
+    /// Its name, where it has a grant.
+    pub container: Option<String>,
 }
 
 /// What the driver says that one container holds on one GPU. Processes outside pods count as one.
@@ -154,7 +173,7 @@ impl GpuReading {
         self.exclusion.as_deref().or(self.free.as_ref().err().map(String::as_str))
     }
 
-    fn holders_in(&self, pod_uid: &str) -> &[Holder] {
+    pub(crate) fn holders_in(&self, pod_uid: &str) -> &[Holder] {
         let all = self.holders.as_deref().unwrap_or_default();
         let rest = &all[all.partition_point(|holder| *holder.pod_uid < *pod_uid)..];
         &rest[..rest.iter().take_while(|holder| holder.pod_uid == pod_uid).count()]

@@ -34,6 +34,11 @@ impl Namespaces {
         self.read(namespace, |all| all.pods.values().cloned().collect())
     }
 
+    /// Those that have a GPU pod or a quota.
+    pub(crate) fn names(&self) -> Vec<String> {
+        self.by_name.borrow().keys().cloned().collect()
+    }
+
     pub(crate) fn all_pods(&self) -> Vec<Rc<GpuPod>> {
         self.by_name.borrow().values().flat_map(|all| all.pods.values()).cloned().collect()
     }

@@ -1,6 +1,9 @@
 //! Evicts pods through the Eviction API, which honours disruption budgets and grace periods.
 
+use std::time::Duration;
+
 use gpuquota_daemon::{api::Collection, errors::brief};
+use gpuquota_quota::Quota;
 use k8s_openapi::{
     api::{core::v1::Pod, events::v1::Event},
     apimachinery::pkg::apis::meta::v1::MicroTime,
@@ -16,6 +19,8 @@ pub(super) enum Cause<'a> {
     OverQuota(&'a str, &'a GpuPod),
     Priority(&'a GpuPod),
     GangTimeout,
+    /// By this quota's timeout, after this long.
+    Idle(&'a Quota, Duration),
 }
 
 impl Cause<'_> {
@@ -41,6 +46,10 @@ impl Cause<'_> {
             Self::GangTimeout => {
                 format!("evicting it {who}because some of the members got no node in time")
             }
+            Self::Idle(quota, time) => format!(
+                "evicting it {who}by the idleTimeout of {quota}: it has not used its GPUs for {}",
+                humantime::format_duration(time)
+            ),
         }
     }
 
@@ -50,6 +59,7 @@ impl Cause<'_> {
             Self::OverQuota(..) => ("GpuQuotaPreempted", "over_quota"),
             Self::Priority(_) => ("GpuQuotaPreempted", "priority"),
             Self::GangTimeout => ("GpuGangTimeout", "gang_timeout"),
+            Self::Idle(..) => ("GpuIdle", "idle"),
         }
     }
 }
@@ -72,9 +82,13 @@ pub(super) async fn would_evict(
     Ok(true)
 }
 
-/// Evicts a gang that has timed out, if its budgets allow all of that. The members with no node go
-/// last, so that after a failure the rest of the gang still counts as timed out.
-pub(super) async fn evict_gang(term: &Term, mut pods: Vec<&GpuPod>) -> kube::Result<()> {
+/// Evicts all of them or none, as their budgets allow. Those with no node go last, so that after a
+/// failure the rest of a gang that has timed out still counts as that.
+pub(super) async fn evict_together(
+    term: &Term,
+    mut pods: Vec<&GpuPod>,
+    cause: Cause<'_>,
+) -> kube::Result<()> {
     let ready = pods.iter().filter(|pod| pod.is_ready);
     let mut spent: Vec<_> =
         ready.flat_map(|pod| term.cache.disruption_budgets.covering(pod)).collect();
@@ -83,7 +97,7 @@ pub(super) async fn evict_gang(term: &Term, mut pods: Vec<&GpuPod>) -> kube::Res
     if is_affordable && would_evict(term, pods.iter().copied()).await? {
         pods.sort_by_key(|pod| pod.node.is_none());
         for pod in pods {
-            evict(term, pod, Cause::GangTimeout).await?;
+            evict(term, pod, cause).await?;
         }
     }
     Ok(())

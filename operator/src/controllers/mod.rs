@@ -4,6 +4,7 @@ mod admission;
 mod capacity;
 mod eviction;
 mod heartbeat;
+mod idle;
 mod nominations;
 mod pod_status;
 mod pod_writes;
@@ -35,5 +36,6 @@ pub(crate) async fn run(term: &Term, namespace: &str) {
         term.work.nodes.run("node", 4, &node),
         term.heartbeats.deadlines.run("agent", 4, &agent),
         term.work.stranded.run("stranded", 1, &stranded),
+        idle::run(term),
     );
 }

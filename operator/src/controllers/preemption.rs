@@ -18,7 +18,7 @@ use tokio::{
 };
 
 use super::{
-    eviction::evict_gang,
+    eviction::{Cause, evict_together},
     nominations,
     pod_writes::{annotating, swap},
     volumes,
@@ -136,7 +136,7 @@ impl<'a> Pass<'a> {
                 }
             }
             Setback::Evict(pods) => {
-                let outcome = evict_gang(term, pods).await;
+                let outcome = evict_together(term, pods, Cause::GangTimeout).await;
                 self.note(outcome);
             }
         }

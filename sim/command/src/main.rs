@@ -5,6 +5,7 @@ mod device_nodes;
 mod driver_dir;
 mod hardware;
 mod host_drivers;
+mod integral;
 mod kernel_files;
 mod nvidia_options;
 mod nvidia_vulkan;
@@ -58,6 +59,12 @@ enum Action {
         #[arg(long, value_name = "DIR", env = DRIVER_DIR_VARIABLE)]
         driver_dir: PathBuf,
     },
+    /// Adds up the memory in use on all GPUs until standard input ends, and prints it in byte-seconds
+    Integrate {
+        /// Where the driver is installed or mounted
+        #[arg(long, value_name = "DIR", env = DRIVER_DIR_VARIABLE)]
+        driver_dir: PathBuf,
+    },
     /// Changes a GPU's condition while its driver runs
     Condition {
         /// Where the driver is installed or mounted
@@ -81,6 +88,9 @@ fn main() -> ExitCode {
         }
         Some(Action::Status { driver_dir }) => {
             status::print(&driver_dir).map(|()| ExitCode::SUCCESS)
+        }
+        Some(Action::Integrate { driver_dir }) => {
+            integral::print(&driver_dir).map(|()| ExitCode::SUCCESS)
         }
         Some(Action::Condition { driver_dir, gpu, state }) => {
             condition::set(&driver_dir, gpu, state).map(|()| ExitCode::SUCCESS)

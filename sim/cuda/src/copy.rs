@@ -3,6 +3,7 @@
 use crate::addresses::is_device_address;
 use crate::driver::Driver;
 use crate::error::{Error, Result, require};
+use crate::launch::note_work;
 use crate::state::address_space::Backing;
 use crate::state::graph::{COPY_NODE, FILL_NODE};
 use crate::state::stream::Stream;
@@ -49,7 +50,7 @@ impl Driver {
     }
 
     fn fill(&mut self, address: u64, pattern: &[u8], count: u64) -> Result {
-        self.contexts.current()?;
+        note_work(self.contexts.current()?.1)?;
         let size = count.checked_mul(pattern.len() as u64).ok_or(Error::InvalidValue)?;
         require(
             size == 0

@@ -5,6 +5,7 @@ use crate::cache::Loan;
 use crate::device::Device;
 use crate::driver::Driver;
 use crate::error::{Error, Result, require};
+use crate::launch::note_work;
 use crate::link::link;
 use crate::state::address_space::Backing;
 use crate::state::executable::Executable;
@@ -144,7 +145,7 @@ fn upload(driver: &mut Driver, handle: usize, stream: Stream) -> Result {
 
 #[entry_point(cuGraphLaunch, cuGraphLaunch_ptsz)]
 fn launch(driver: &mut Driver, handle: usize, stream: Stream) -> Result {
-    driver.device_of(stream)?;
+    note_work(driver.device_of(stream)?)?;
     driver.captures.forbid_waiting_for(stream)?;
     driver.reserve_stacks_of(handle)?;
     let executable = driver.executable(handle)?;

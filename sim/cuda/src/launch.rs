@@ -1,11 +1,14 @@
 //! Kernel launches. A kernel does nothing, but its stack is reserved, or the launch becomes a graph's node.
 
+use crate::device::Device;
 use crate::driver::Driver;
 use crate::error::{Result, require};
 use crate::kernel::Kernel;
+use crate::link::link;
 use crate::state::stream::Stream;
 use gpusim_entry::entry_point;
 use gpusim_node::In;
+use std::{sync::atomic::Ordering::SeqCst, time::UNIX_EPOCH};
 
 /// How the structures that describe a launch give its size.
 #[repr(C)]
@@ -45,9 +48,19 @@ impl Driver {
         let need = self.load_kernel(kernel, context)?;
         match self.captures.graph_of(stream)? {
             Some(graph) => self.graphs.add_kernel_node(graph, need).map(drop),
-            None => self.contexts.reserve_stack(need.context, need.stack),
+            None => {
+                self.contexts.reserve_stack(need.context, need.stack)?;
+                note_work(self.contexts.device(context)?)
+            }
         }
     }
+}
+
+/// For NVML's samples of utilisation.
+pub(crate) fn note_work(device: Device) -> Result {
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
+    link()?.seat.slot().worked[device.minor()?].store(now.try_into().unwrap_or(0), SeqCst);
+    Ok(())
 }
 
 /// The kernel's own parameters come last, and are left out.

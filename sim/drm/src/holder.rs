@@ -25,13 +25,14 @@ pub(crate) enum Role {
 pub(crate) struct Holder {
     pub(crate) role: Role,
     pub(crate) handles: BTreeMap<u32, Handle>,
+    pub(crate) submissions: u64,
     /// The unused numbers below the highest that was ever used.
     freed: BTreeSet<u32>,
 }
 
 impl Holder {
     pub(crate) fn new(role: Role) -> Self {
-        Self { role, handles: BTreeMap::new(), freed: BTreeSet::new() }
+        Self { role, handles: BTreeMap::new(), submissions: 0, freed: BTreeSet::new() }
     }
 
     /// Returns the handle's number, which is the lowest free one from 1.

@@ -145,6 +145,10 @@ impl Kernel {
             }
             Request::Import { holder, gpu } => json!(self.import(holder, gpu, dmabuf()?)?),
             Request::Inspect => json!(self.buffers.describe(self.buffers.behind(&dmabuf()?)?, 0)),
+            Request::Submit { render } => {
+                self.holder(render)?.submissions += 1;
+                Value::Null
+            }
             Request::Account { render } => json!(self.account(table, render)?),
         };
         Ok((value, None))
@@ -231,7 +235,8 @@ impl Kernel {
             region.total += spec.size;
             region.shared += u64::from(self.buffers.is_shared(id)) * spec.size;
         }
-        Ok(ClientUsage { pci_address: table.hardware.gpus[*gpu].pci_address(), vram, system })
+        let pci_address = table.hardware.gpus[*gpu].pci_address();
+        Ok(ClientUsage { pci_address, vram, system, submissions: own.submissions })
     }
 }
 

@@ -38,6 +38,8 @@ pub enum Request {
     Import { holder: FileId, gpu: usize },
     /// Comes with a dma-buf. Replies with a [`Buffer`] that has no handle.
     Inspect,
+    /// Counts a submission of work. Replies with nothing.
+    Submit { render: FileId },
     /// Replies with [`ClientUsage`].
     Account { render: FileId },
 }
@@ -93,4 +95,5 @@ pub struct ClientUsage {
     pub pci_address: String,
     pub vram: RegionUsage,
     pub system: RegionUsage,
+    pub submissions: u64,
 }

@@ -110,7 +110,7 @@ pub(crate) fn answer(render: &Render, command: u8, ioctl: Ioctl) -> Result {
             store(words, [if words[0] == ALLOC_CTX { new_id() } else { 0 }, 0, 0, 0])
         }),
         BO_LIST => ioctl.with(|handle| store(handle, new_id())),
-        CS => ioctl.with(submit),
+        CS => ioctl.with(submit).and_then(|()| render.count_submission()),
         // Nothing is ever busy.
         GEM_WAIT_IDLE | WAIT_CS => ioctl.with(|busy| store(busy, 0u64)),
         WAIT_FENCES => ioctl.with(|signalled_and_first| store(signalled_and_first, [1u32, 0])),

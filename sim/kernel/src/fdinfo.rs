@@ -3,7 +3,7 @@
 use crate::server;
 use gpusim_drm::{ClientUsage, FileId, NodeKind, RegionUsage, Request};
 use gpusim_node::KernelDriver;
-use std::{ffi::c_int, fmt::Write};
+use std::{ffi::c_int, fmt::Write, time::UNIX_EPOCH};
 
 /// Address space IDs of processes start here.
 const FIRST_PASID: u64 = 32768;
@@ -20,7 +20,7 @@ pub(crate) fn at(path: &str, generic: c_int) -> Option<String> {
     let mut lines = str::from_utf8(&bytes[..length]).ok()?.lines();
     let client = lines.next()?.strip_prefix("pos:\t")?.parse().ok()?;
     let render = FileId { inode: file.st_ino, client };
-    let ClientUsage { pci_address, vram, system } =
+    let ClientUsage { pci_address, vram, system, submissions } =
         server::ask(Request::Account { render }).ok()?;
 
     let mut text = String::from("pos:\t0\n");
@@ -50,7 +50,23 @@ pub(crate) fn at(path: &str, generic: c_int) -> Option<String> {
             writeln!(text, "drm-memory-{region}:\t{} KiB", usage.total >> 10).ok()?;
         }
     }
-    Some(text)
+    Some(text + &engine_times(driver, submissions))
+}
+
+/// Each submission keeps an engine busy for a microsecond. amdgpu leaves out engines that were never used.
+fn engine_times(driver: KernelDriver, submissions: u64) -> String {
+    let busy = submissions * 1000;
+    match driver {
+        KernelDriver::Amdgpu if busy == 0 => String::new(),
+        KernelDriver::Amdgpu => format!("drm-engine-gfx:\t{busy} ns\n"),
+        KernelDriver::I915 => {
+            format!("drm-engine-render:\t{busy} ns\ndrm-engine-capacity-video:\t2\n")
+        }
+        KernelDriver::Xe => {
+            let clock = UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
+            format!("drm-cycles-rcs:\t{busy}\ndrm-total-cycles-rcs:\t{clock}\n")
+        }
+    }
 }
 
 /// In the largest unit that divides it.

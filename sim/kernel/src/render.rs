@@ -27,6 +27,10 @@ impl<'call> Render<'call> {
         Ok(server::ask::<Buffer>(Request::Create { holder: self.id, gpu: self.gpu, spec })?.handle)
     }
 
+    pub(crate) fn count_submission(&self) -> Result {
+        server::ask(Request::Submit { render: self.id })
+    }
+
     pub(crate) fn describe(&self, handle: u32) -> Result<Buffer> {
         server::ask(Request::Describe { holder: self.id, handle })
     }

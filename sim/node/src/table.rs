@@ -26,6 +26,8 @@ pub struct Slot {
     pub(crate) managed: [AtomicU64; MAX_GPUS],
     /// What it has imported from other slots, which is no part of `used`.
     pub imported: [AtomicU64; MAX_GPUS],
+    /// When it last gave each GPU work, in microseconds since 1970.
+    pub worked: [AtomicU64; MAX_GPUS],
     /// The process's cgroup when it joined, then that cgroup's ancestors, then zeros.
     cgroups: [AtomicU64; MAX_CGROUP_DEPTH],
 }
@@ -44,7 +46,7 @@ impl Slot {
         self.contexts.iter().for_each(|contexts| contexts.store(0, SeqCst));
         self.graphics_contexts.iter().for_each(|contexts| contexts.store(0, SeqCst));
         self.managed.iter().chain(&self.cgroups).for_each(|word| word.store(0, SeqCst));
-        self.imported.iter().for_each(|imported| imported.store(0, SeqCst));
+        self.imported.iter().chain(&self.worked).for_each(|word| word.store(0, SeqCst));
         self.exported_size.store(0, SeqCst);
         self.nvml_client.store(0, SeqCst);
         self.mps_client.store(0, SeqCst);
@@ -62,6 +64,8 @@ pub struct ProcessUsage {
     pub contexts: u32,
     pub graphics_contexts: u32,
     pub is_mps_client: bool,
+    /// As in its slot.
+    pub worked: u64,
 }
 
 /// The shared count. There is no lock and no stored total, so no kill or freeze can leave it wrong or block others.
@@ -128,6 +132,7 @@ impl Table {
             process.used += slot.used[minor].load(SeqCst);
             process.reported += self.reported(slot, minor);
             process.contexts += slot.contexts[minor].load(SeqCst);
+            process.worked = process.worked.max(slot.worked[minor].load(SeqCst));
             process.is_mps_client |= slot.mps_client.load(SeqCst) != 0;
             process.graphics_contexts += slot.graphics_contexts[minor].load(SeqCst);
         }

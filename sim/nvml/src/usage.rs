@@ -223,18 +223,41 @@ fn list_details(driver: &Driver, device: Device, out: Out<DetailList>) -> Result
     )
 }
 
-/// Nothing runs on a simulated GPU, so there are never any samples.
+/// `nvmlProcessUtilizationSample_t`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Sample {
+    pid: u32,
+    time: u64,
+    percentages: [u32; 4],
+}
+
+/// One sample for each process that has given the GPU work after `since`. That work takes no time.
 #[entry_point(nvmlDeviceGetProcessUtilization)]
 fn process_utilization(
     driver: &Driver,
     device: Device,
-    _samples: Out<u8>,
+    samples: Out<Sample>,
     count: Out<u32>,
-    _since: u64,
+    since: u64,
 ) -> Result {
-    driver.gpu(device)?;
-    set_count(count, 0)?;
-    Err(Error::NotFound)
+    if driver.condition(device)? == Condition::Mig {
+        return Err(Error::NotSupported);
+    }
+    let mut workers = driver.table.processes(driver.minor(device)?);
+    workers.retain(|process| process.worked > since);
+    let capacity = count.get()?;
+    set_count(count, workers.len())?;
+    if workers.is_empty() {
+        return Err(Error::NotFound);
+    }
+    if workers.len() > capacity as usize {
+        return Err(Error::InsufficientSize);
+    }
+    for (index, &ProcessUsage { pid, worked, .. }) in workers.iter().enumerate() {
+        samples.set_at(index, Sample { pid, time: worked, percentages: [1, 0, 0, 0] })?;
+    }
+    Ok(())
 }
 
 #[entry_point(nvmlDeviceGetUtilizationRates)]

@@ -47,6 +47,12 @@ spec:
             - --dmem
             {{- end }}
             - --report-interval={{ .Values.agent.reportInterval }}
+            {{- with .Values.agent.idleAfter }}
+            - --idle-after={{ . }}
+            {{- end }}
+            {{- with (.Values.accounting).interval }}
+            - --accounting-interval={{ . }}
+            {{- end }}
             - {{ printf "--nvidia-driver-root=%s" (clean (printf "/driver/%s" (base $driverRoot))) | quote }}
             {{- range .Values.agent.excludeGpus }}
             - {{ printf "--exclude-gpu=%s" . | quote }}

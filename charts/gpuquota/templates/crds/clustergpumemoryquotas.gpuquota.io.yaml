@@ -79,6 +79,16 @@ spec:
                 x-kubernetes-validations:
                 - message: must be a name of lower-case letters, digits, '-' and '.', such as research
                   rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+              idleTimeout:
+                description: >-
+                  A pod that has not used its GPUs for this long, such as 8h or 2d, is warned and
+                  then evicted. Unset is never.
+                maxLength: 20
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: must be a time above zero, such as 30m, 8h or 2d; leave it out for no timeout
+                  rule: self.matches('^([0-9]{1,4}[dhms]){1,4}$') && self.matches('[1-9]')
               mode:
                 default: Enforce
                 description: >-

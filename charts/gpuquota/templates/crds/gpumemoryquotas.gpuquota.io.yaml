@@ -61,6 +61,16 @@ spec:
                 default: false
                 description: Whether pods may keep other pods off their GPUs with gpuquota.io/exclusive.
                 type: boolean
+              idleTimeout:
+                description: >-
+                  A pod that has not used its GPUs for this long, such as 8h or 2d, is warned and
+                  then evicted. Unset is never.
+                maxLength: 20
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: must be a time above zero, such as 30m, 8h or 2d; leave it out for no timeout
+                  rule: self.matches('^([0-9]{1,4}[dhms]){1,4}$') && self.matches('[1-9]')
               mode:
                 default: Enforce
                 description: >-

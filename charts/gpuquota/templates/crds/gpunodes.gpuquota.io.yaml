@@ -113,6 +113,9 @@ spec:
                 description: The containers that hold GPU memory, wait for it, or have just finished.
                 items:
                   properties:
+                    activityUnknown:
+                      description: The driver does not say whether it uses its GPUs, so it never counts as idle.
+                      type: boolean
                     allocations:
                       description: Allocations granted. A change in this alone is not reported.
                       format: int64
@@ -175,6 +178,13 @@ spec:
                       description: "Pinned host memory: counted, not limited."
                       format: int64
                       type: integer
+                    idleSince:
+                      description: >-
+                        When it last used a GPU. Absent until it has been idle for the chart's
+                        agent.idleAfter.
+                      format: date-time
+                      nullable: true
+                      type: string
                     lastDenial:
                       description: The latest denied allocation.
                       nullable: true

@@ -28,6 +28,9 @@ spec:
             {{- with .Values.operator.gangTimeout }}
             - --gang-timeout={{ . }}
             {{- end }}
+            {{- with (.Values.accounting).interval }}
+            - --accounting-interval={{ . }}
+            {{- end }}
             {{- range .Values.gpuTaints }}
             - --tolerate={{ . }}
             {{- end }}

@@ -13,6 +13,10 @@ rules:
   - {apiGroups: [""], resources: [pods/status, nodes/status], verbs: [patch]}
   - {apiGroups: [gpuquota.io], resources: [clustergpumemoryquotas, gpumemoryquotas, gpunodes], verbs: [list, watch]}
   - {apiGroups: [gpuquota.io], resources: [clustergpumemoryquotas/status, gpumemoryquotas/status, gpunodes/status], verbs: [patch]}
+  - {apiGroups: [gpuquota.io], resources: [gpumeters], verbs: [list, delete]}
+  - {apiGroups: [gpuquota.io], resources: [gpuusagejournals], verbs: [get, create, update]}
+  - {apiGroups: [gpuquota.io], resources: [clustergpuusagerecords], verbs: [get, list, create, update, delete]}
+  - {apiGroups: [gpuquota.io], resources: [gpuusagerecords], verbs: [list, create, patch, delete]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]

@@ -1,11 +1,15 @@
 //! One container's usage and layers, from its ledger and the driver.
 
-use std::collections::HashSet;
+use std::{
+    collections::HashSet,
+    time::{Duration, Instant},
+};
 
 use gpuquota_backend::CgroupLayer;
 use gpuquota_crds::node::{ContainerReport, Denial, Enforcement, Excess, Layer};
 use gpuquota_ledger::Usage;
 use gpuquota_size::Bytes;
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 
 use crate::state::{Allocation, Holder, MISSING, Reading, Stage};
 
@@ -22,6 +26,8 @@ pub(super) struct Track {
     pub report: ContainerReport,
     /// Readings in a row in which the driver showed a process that the limiter did not.
     unheld: u32,
+    /// What the report's `idle_since` was made from, so that the clocks' drift makes no new report.
+    idle_since: Option<Instant>,
 }
 
 pub(super) struct Evidence<'a> {
@@ -31,11 +37,13 @@ pub(super) struct Evidence<'a> {
     pub cgroup: Option<CgroupLayer>,
     pub may_kill: bool,
     pub excess_allowance: Bytes,
+    pub idle_after: Duration,
+    pub now: (Instant, Timestamp),
 }
 
 impl Track {
     pub(super) fn resume(report: &ContainerReport) -> Self {
-        Self { report: report.clone(), unheld: 0 }
+        Self { report: report.clone(), ..Self::default() }
     }
 
     pub(super) fn next(&self, allocation: &Allocation, evidence: &Evidence) -> Self {
@@ -75,7 +83,14 @@ impl Track {
             allocation.obstacle().map(|one| (one.message, one.cause)).unzip();
         let (enforcement, layers) =
             self.layers(allocation, evidence, unheld >= READINGS_TO_BE_SURE);
+        let has_lasted = |since: &Instant| evidence.now.0 - *since >= evidence.idle_after;
+        let idle_since = allocation.idleness.since.filter(has_lasted);
         let mut report = ContainerReport {
+            idle_since: match idle_since {
+                Some(_) if idle_since == self.idle_since => last.idle_since.clone(),
+                since => since.and_then(|since| time_of(since, evidence.now)),
+            },
+            activity_unknown: allocation.idleness.unknown_since.as_ref().is_some_and(has_lasted),
             namespace: allocation.namespace.clone(),
             pod: allocation.pod.clone(),
             pod_uid: id.pod_uid.clone(),
@@ -115,7 +130,7 @@ impl Track {
                 context: denial.is_context,
             });
         }
-        Self { report, unheld }
+        Self { report, unheld, idle_since }
     }
 
     fn layers(
@@ -158,6 +173,11 @@ impl Track {
     }
 }
 
+/// In whole seconds, as the API server keeps it.
+fn time_of(earlier: Instant, (now, time): (Instant, Timestamp)) -> Option<Time> {
+    Timestamp::from_second(time.checked_sub(now - earlier).ok()?.as_second()).ok().map(Time)
+}
+
 /// Beyond the allowance, or without the limiter, it is about to be killed instead.
 fn tolerated_excess(allocation: &Allocation, evidence: &Evidence) -> Option<Excess> {
     let gpus = || allocation.gpus.iter().filter_map(|gpu| evidence.reading.gpu(gpu));
@@ -197,6 +217,8 @@ mod tests {
             cgroup: None,
             may_kill,
             excess_allowance: Bytes::gib(2),
+            idle_after: Duration::MAX,
+            now: (Instant::now(), Timestamp::UNIX_EPOCH),
         };
         let one = allocation("a", &["GPU-0"], 4, Stage::Reserved);
         track.next(&Allocation { ledger: Some(ledger.into()), ..one }, &evidence)

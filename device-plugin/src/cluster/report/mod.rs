@@ -120,7 +120,7 @@ fn resume(published: &NodeStatus) -> Tracks {
 
 fn advance(tracks: &mut Tracks, node: &Node, service: &Service) {
     tracks.retain(|id, _| node.allocations.contains_key(id));
-    let mut last_pod = None;
+    let (mut last_pod, now) = (None, (Instant::now(), Timestamp::now()));
     for (id, allocation) in &node.allocations {
         let evidence = Evidence {
             reading: &node.reading,
@@ -129,6 +129,8 @@ fn advance(tracks: &mut Tracks, node: &Node, service: &Service) {
             cgroup: service.cgroup_layer(allocation),
             may_kill: node.may_kill(),
             excess_allowance: node.settings.excess_allowance,
+            idle_after: service.config.idle_after,
+            now,
         };
         match tracks.get_mut(id) {
             Some(track) => *track = track.next(allocation, &evidence),

@@ -99,6 +99,10 @@ fn container_change((old, new): (&ContainerReport, &ContainerReport)) -> Change 
     (rest.used_bytes, rest.peak_bytes) = (old.used_bytes, old.peak_bytes);
     (rest.overhead_bytes, rest.host_bytes) = (old.overhead_bytes, old.host_bytes);
     rest.granted_bytes = old.granted_bytes;
+    // The end of idleness must reach the operator before an eviction does.
+    if old.idle_since.is_none() {
+        (rest.idle_since, rest.activity_unknown) = (None, old.activity_unknown);
+    }
     if rest.excess.is_some() == old.excess.is_some() {
         rest.excess = old.excess;
     }

@@ -1,6 +1,7 @@
 //! The real handlers, controllers and write budget, on an API server in memory and a paused clock.
 
 mod admission;
+mod idle;
 mod leaders;
 mod preemption;
 mod status;

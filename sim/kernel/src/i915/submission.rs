@@ -65,6 +65,7 @@ pub(super) fn execute(render: &Render, exec: &mut Exec) -> Result {
         Some(location.plus(address - first))
     };
     Streamer { render_node: render.file, locate }.run(start);
+    render.count_submission()?;
 
     if exec.flags & USE_EXTENSIONS != 0 {
         chain(exec.extensions)

@@ -135,6 +135,7 @@ pub(super) fn execute(render: &Render, exec: &mut Exec) -> Result {
     if exec.batch_count == 1 {
         streamer.run(exec.address);
     }
+    render.count_submission()?;
     signal_all(&streamer, exec.syncs, exec.sync_count)
 }
 

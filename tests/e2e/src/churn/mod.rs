@@ -3,6 +3,7 @@
 //! A run only gathers evidence: every version of every pod, the driver's own count, and what
 //! witnesses saw. Pure checks then judge it.
 
+mod billing;
 mod checks;
 mod dice;
 mod faults;
@@ -26,6 +27,7 @@ use self::{
     run::{Plan, Run},
     workload::{OF_TEAMS, ORDERLY, UNRULY},
 };
+use crate::harness::integral::Integral;
 
 #[test]
 fn forty_pods_get_their_shares_while_the_leaders_are_killed() {
@@ -35,7 +37,7 @@ fn forty_pods_get_their_shares_while_the_leaders_are_killed() {
 #[test]
 #[ignore = "`make soak-churn` runs it"]
 fn soak_churn() {
-    churn(new_seed(), setting("SOAK_PODS", 500).try_into().unwrap());
+    billed(true, || churn(new_seed(), setting("SOAK_PODS", 500).try_into().unwrap()));
 }
 
 #[test]
@@ -43,7 +45,8 @@ fn soak_churn() {
 fn soak_faults() {
     let length = Duration::from_secs(setting("SOAK_SECONDS", 600));
     let (shapes, faults) = ([ORDERLY, UNRULY].concat(), faults::OF_ALL_PARTS);
-    judge(Plan { seed: new_seed(), pods: 0, length, shapes, faults }, checks::WHAT_MUST_HOLD);
+    let plan = Plan { seed: new_seed(), pods: 0, length, shapes, faults };
+    billed(false, || judge(plan, checks::WHAT_MUST_HOLD));
 }
 
 #[test]
@@ -52,6 +55,12 @@ fn soak_teams() {
     let (pods, length) = (setting("SOAK_PODS", 300).try_into().unwrap(), Duration::ZERO);
     let (shapes, faults) = (OF_TEAMS.into(), faults::OF_LEADERS);
     judge(Plan { seed: new_seed(), pods, length, shapes, faults }, checks::OF_TEAMS);
+}
+
+fn billed(agents_stay_up: bool, run: impl FnOnce()) {
+    let integral = Integral::start();
+    run();
+    assert!(billing::read(integral.finish()).judge(agents_stay_up), "the bill is off by over 1%");
 }
 
 fn churn(seed: u64, pods: usize) {

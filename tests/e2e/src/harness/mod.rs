@@ -2,6 +2,7 @@
 
 pub(crate) mod cluster;
 mod command;
+pub(crate) mod integral;
 mod manifests;
 pub(crate) mod node_files;
 mod space;

@@ -1,6 +1,8 @@
 //! `kubectl gpuquota`, as `make dist` builds it.
 
 mod doctor;
+mod idle;
+mod report;
 mod service;
 mod tenant;
 mod workloads;

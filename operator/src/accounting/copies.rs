@@ -1,0 +1,101 @@
+//! What follows from the records: each namespace's own copies, the metrics, and the end of old ones.
+
+use std::collections::HashMap;
+
+use gpuquota_crds::accounting::{
+    ClusterGpuUsageRecord, GpuUsageRecord, KEPT_MONTHS, MONTH_LABEL, Month, day_of,
+};
+use gpuquota_daemon::{api::Collection, errors::brief, list::Pager};
+use kube::{
+    Resource,
+    api::{DeleteParams, ListParams, Patch, PatchParams},
+    core::PartialObjectMeta,
+};
+use serde_json::{Value, json};
+use tracing::warn;
+
+use super::round::found;
+use crate::{metrics::MonthToDate, subset::MetadataOnly, term::Term};
+
+/// On a copy: the resource version of the record that it was made from.
+const SOURCE: &str = "gpuquota.io/source-version";
+
+pub(super) async fn update(term: &Term) -> kube::Result<MonthToDate> {
+    let this_month = Month::of(day_of(term.now()));
+    let oldest = this_month.before(KEPT_MONTHS);
+    let mut copied = HashMap::new();
+    for copy in expire::<GpuUsageRecord>(term, oldest).await? {
+        copied.extend(copy.source.map(|version| ((copy.namespace, copy.name), version)));
+    }
+    let records = Collection::of::<ClusterGpuUsageRecord>(&term.client, None);
+    for listed in expire::<ClusterGpuUsageRecord>(term, oldest).await? {
+        let Some((namespace, month)) = listed.name.split_once('.') else { continue };
+        let has_users = term.cache.teams.namespace(namespace).is_some_and(|it| !it.is_terminating);
+        let is_current =
+            copied.get(&(Some(namespace.into()), month.into())) == listed.version.as_ref();
+        // A later namespace of the same name is not given the months before it.
+        let is_recent = listed.month >= this_month.before(1);
+        if has_users && is_recent && !is_current {
+            let Some(record) = found(records.get(&listed.name).await)? else { continue };
+            // Whatever refuses one namespace's copy must not keep the others from theirs.
+            if let Err(error) = copy(term, record).await {
+                warn!(namespace, error = brief(&error), "cannot write a GpuUsageRecord");
+            }
+        }
+    }
+
+    let of_month = ListParams::default().labels(&format!("{MONTH_LABEL}={this_month}"));
+    let (mut pager, mut totals) = (Pager::new(&records, of_month), MonthToDate::new());
+    while let Some(ClusterGpuUsageRecord { spec, .. }) = pager.next().await? {
+        for series in spec.series {
+            let labels = [spec.namespace.clone(), series.key.model, series.key.quotas.join(",")];
+            *totals.entry(labels).or_default() += series.days.sum();
+        }
+    }
+    Ok(totals)
+}
+
+struct Listed {
+    namespace: Option<String>,
+    name: String,
+    month: Month,
+    version: Option<String>,
+    source: Option<String>,
+}
+
+/// Deletes those from before `oldest`, and gives the rest.
+async fn expire<K: Resource<DynamicType = ()>>(
+    term: &Term,
+    oldest: Month,
+) -> kube::Result<Vec<Listed>> {
+    let all = Collection::of::<PartialObjectMeta<K>>(&term.client, None);
+    // From the API server's cache, since a stale answer only delays a copy.
+    let (mut pager, mut listed) = (Pager::new(&all, ListParams::default().match_any()), Vec::new());
+    while let Some(MetadataOnly { metadata }) = pager.next().await? {
+        let month = metadata.labels.and_then(|labels| labels.get(MONTH_LABEL)?.parse().ok());
+        let source = metadata.annotations.and_then(|mut all| all.remove(SOURCE));
+        let (namespace, version) = (metadata.namespace, metadata.resource_version);
+        let both = metadata.name.zip(month);
+        listed.extend(both.map(|(name, month)| Listed { namespace, name, month, version, source }));
+    }
+    for old in listed.extract_if(.., |one| one.month < oldest) {
+        term.budget.spend().await;
+        let own = Collection::of::<K>(&term.client, old.namespace.as_deref());
+        found::<Value>(own.delete(&old.name, &DeleteParams::default()).await)?;
+    }
+    Ok(listed)
+}
+
+async fn copy(term: &Term, record: ClusterGpuUsageRecord) -> kube::Result<()> {
+    let ClusterGpuUsageRecord { metadata, spec } = record;
+    let copy = json!({
+        "apiVersion": GpuUsageRecord::api_version(&()),
+        "kind": GpuUsageRecord::kind(&()),
+        "metadata": {"labels": metadata.labels, "annotations": {SOURCE: metadata.resource_version}},
+        "spec": spec,
+    });
+    term.budget.spend().await;
+    let copies = Collection::of::<GpuUsageRecord>(&term.client, Some(&spec.namespace));
+    let params = PatchParams::apply("gpuquota-operator").force();
+    copies.patch(&spec.month, &params, Patch::Apply(copy)).await.map(drop)
+}
