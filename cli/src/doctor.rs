@@ -5,6 +5,7 @@ mod enforcement;
 mod finding;
 mod gpus;
 mod observe;
+mod quotas;
 mod servers;
 #[cfg(test)]
 mod tests;
@@ -25,7 +26,7 @@ use crate::{
 type Check = fn(&Observed) -> Outcome;
 
 /// Causes come before their effects, so the first fault is the one to fix.
-const CHECKS: [(&str, Check); 14] = [
+const CHECKS: [(&str, Check); 15] = [
     ("crds", admission::crds),
     ("operator", servers::operator),
     ("scheduler", servers::scheduler),
@@ -39,7 +40,8 @@ const CHECKS: [(&str, Check); 14] = [
     ("other-plugins", gpus::other_plugins),
     ("switches", enforcement::switches),
     ("pods", enforcement::pods),
-    ("quotas", enforcement::quotas),
+    ("quotas", quotas::conditions),
+    ("namespaces", quotas::coverage),
 ];
 
 #[derive(clap::Args)]

@@ -16,7 +16,7 @@ use serde::Serialize;
 
 use crate::{
     cluster::Connection,
-    output::Output,
+    output::{Output, remark},
     page::{
         Page, Screen, Table, Text, Tone,
         bar::{Part, bar, legend},
@@ -50,7 +50,7 @@ pub(crate) struct Args {
 #[derive(Serialize)]
 struct NodeView {
     name: String,
-    /// Why it has no GPUs, or why their figures are old.
+    /// Why it has no GPUs, why their figures are old, or why it takes no pods.
     problem: Option<String>,
     gpus: Vec<GpuView>,
 }
@@ -85,6 +85,9 @@ enum Health {
     /// Sound, but it takes no new pods.
     Barred,
     Cordoned,
+    NodeCordoned,
+    /// Sound, and one pod has it to itself.
+    Exclusive,
     Unknown,
 }
 
@@ -102,9 +105,17 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         bail!("no agent has reported from a node {name}: check its name, or run `doctor`");
     }
     nodes.retain(|node| args.nodes.is_empty() || args.nodes.contains(&node.name));
+    let api = Api::<Node>::all(cluster.client.clone());
+    let params = ListParams::default().fields("spec.unschedulable=true");
+    match cluster.list(&api, params, |node| node.metadata.name).await {
+        Ok(names) => {
+            nodes.iter_mut().filter(|node| names.contains(&node.name)).for_each(NodeView::cordon)
+        }
+        Err(failure) => remark(&format!("gpuquota: cordoned nodes are not marked: {failure}")),
+    }
     if let Some(selector) = &args.selector {
         // A GpuNode does not have its node's labels.
-        let (api, params) = (Api::<Node>::all(cluster.client.clone()), ListParams::default());
+        let params = ListParams::default();
         let names = cluster.list(&api, params.labels(selector), |node| node.metadata.name).await?;
         nodes.retain(|node| names.contains(&node.name));
     }
@@ -114,6 +125,12 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 impl NodeView {
+    fn cordon(&mut self) {
+        self.problem.get_or_insert_with(|| "the node is cordoned, so it takes no new pods".into());
+        let sound = |gpu: &&mut GpuView| matches!(gpu.health, Health::Healthy | Health::Exclusive);
+        self.gpus.iter_mut().filter(sound).for_each(|gpu| gpu.health = Health::NodeCordoned);
+    }
+
     fn of(node: &GpuNode) -> Self {
         let status = node.status.clone().unwrap_or_default();
         let ready = status.conditions.iter().find(|condition| condition.type_ == "Ready");
@@ -150,6 +167,7 @@ impl GpuView {
                 GpuReport { healthy: false, .. } => Health::Unhealthy,
                 _ if gpu.is_cordoned() => Health::Cordoned,
                 GpuReport { unavailable: Some(_), .. } => Health::Barred,
+                GpuReport { exclusive: true, .. } => Health::Exclusive,
                 _ => Health::Healthy,
             },
             problem: gpu.unavailable.as_deref().map(without_tags),
@@ -160,15 +178,22 @@ impl GpuView {
             reserved_bytes: gpu.reserved_bytes,
             lent_bytes: gpu.lent_bytes,
             unmanaged_bytes: gpu.unmanaged_bytes,
-            free_bytes: gpu.usable_bytes.saturating_sub(taken),
+            free_bytes: if gpu.exclusive {
+                Bytes::ZERO
+            } else {
+                gpu.usable_bytes.saturating_sub(taken)
+            },
             used_of_reserved: sum(|one| one.used_bytes.min(one.reserved_bytes)),
         }
     }
 
     fn bar(&self, screen: Screen) -> Text {
+        // All of a GPU that is held exclusively is kept for its pod.
+        let rest = [self.lent_bytes, self.unmanaged_bytes, self.free_bytes].into_iter().sum();
+        let kept = self.usable_bytes.saturating_sub(rest).max(self.reserved_bytes);
         let parts = [
             (Part::Used, self.used_of_reserved),
-            (Part::Reserved, self.reserved_bytes.saturating_sub(self.used_of_reserved)),
+            (Part::Reserved, kept.saturating_sub(self.used_of_reserved)),
             (Part::Lent, self.lent_bytes),
             (Part::Unmanaged, self.unmanaged_bytes),
             (Part::Free, self.free_bytes),
@@ -202,7 +227,11 @@ fn page(nodes: &[NodeView], wide: bool, headings: bool, screen: Screen) -> Page 
     table.column("UNMANAGED", |(_, gpu)| plain(gpu.unmanaged_bytes.ceil_mib()));
     table.column("FREE", |(_, gpu)| plain(gpu.free_bytes.floor_mib()));
     table.column("HEALTH", |(_, gpu)| {
-        let tone = if gpu.health == Health::Healthy { Tone::Plain } else { Tone::Bad };
+        let tone = match gpu.health {
+            Health::Healthy => Tone::Plain,
+            Health::Exclusive => Tone::Notable,
+            _ => Tone::Bad,
+        };
         tone.on(format!("{:?}", gpu.health))
     });
     table.column("LAYERS", |(_, gpu)| gpu.layers());

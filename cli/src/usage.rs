@@ -62,6 +62,7 @@ pub(crate) enum Status {
     WithinLimit,
     Borrowing,
     AllocationDenied,
+    AboveLoweredLimit,
     OverLimit,
     Reclaimed,
     GpuUnhealthy,
@@ -196,6 +197,9 @@ impl Usage {
             }
             Some("Reclaimed") if self.killed > 0 => Status::Reclaimed,
             _ if self.killed > 0 || is_over => Status::OverLimit,
+            Some("AboveLoweredLimit") if self.used_bytes > Some(self.limit_bytes) => {
+                Status::AboveLoweredLimit
+            }
             _ if self.denied > 0 => Status::AllocationDenied,
             _ if self.lent_bytes > Bytes::ZERO => Status::Borrowing,
             _ => Status::WithinLimit,

@@ -1,5 +1,8 @@
 //! Other systems' resource names.
 
+use gpuquota_size::Bytes;
+use k8s_openapi::api::core::v1::ResourceQuota;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Meaning {
     Count,
@@ -43,6 +46,19 @@ const FAMILIES: [(&str, Option<&str>); 9] = [
     ("volcano.sh/gpu-", None),
 ];
 
+/// `None` for a name that is not translated.
+pub fn meaning(resource: &str) -> Option<Meaning> {
+    TRANSLATED.iter().find(|(name, ..)| *name == resource).map(|&(_, _, meaning)| meaning)
+}
+
+/// What a ResourceQuota bounds of the translated names. Translated pods no longer count in it.
+pub fn bounds(quota: &ResourceQuota) -> impl Iterator<Item = (&String, Meaning, u64)> {
+    quota.spec.iter().flat_map(|spec| spec.hard.iter().flatten()).filter_map(|(key, amount)| {
+        let name = key.strip_prefix("requests.").or_else(|| key.strip_prefix("limits."))?;
+        Some((key, meaning(name)?, amount.0.parse::<Bytes>().ok()?.get()))
+    })
+}
+
 /// The vendor whose GPUs another device plugin offers as `resource`, whole or shared.
 pub fn vendor(resource: &str) -> Option<&'static str> {
     FAMILIES.iter().find(|(start, _)| resource.starts_with(start))?.1
@@ -50,6 +66,5 @@ pub fn vendor(resource: &str) -> Option<&'static str> {
 
 /// Whether `resource` belongs to another GPU system, and has no translation.
 pub fn is_unsupported(resource: &str) -> bool {
-    FAMILIES.iter().any(|(start, _)| resource.starts_with(start))
-        && TRANSLATED.iter().all(|(name, ..)| *name != resource)
+    FAMILIES.iter().any(|(start, _)| resource.starts_with(start)) && meaning(resource).is_none()
 }

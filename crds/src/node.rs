@@ -114,6 +114,9 @@ pub struct GpuReport {
     /// What processes outside gpuquota's pods hold. It is not offered, and they are never killed.
     #[schemars(with = "i64")]
     pub unmanaged_bytes: Bytes,
+    /// A pod has it to itself, so no other pod can have what is left.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub exclusive: bool,
     /// The identities of the GPUs that it reaches over NVLink.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_NODE_GPUS))]

@@ -36,7 +36,8 @@ const MAX_MODELS: usize = 8;
     printcolumn = r#"{"name":"Queued","type":"integer","jsonPath":".status.queued"}"#,
     printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
     printcolumn = r#"{"name":"Mode","type":"string","jsonPath":".spec.mode","priority":1}"#,
-    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Hint","type":"string","jsonPath":".status.conditions[?(@.type==\"Ineffective\")].reason"}"#
 )]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = spec_rules()))]
@@ -162,7 +163,7 @@ pub struct QuotaStatus {
     pub pods: Option<i64>,
     /// How many selected pods wait behind the scheduling gate.
     pub queued: Option<i64>,
-    /// Ready, and Exceeded: whether reservations are above the total.
+    /// Ready; Exceeded, which says whether reservations are above the total; and Ineffective, while a setting seems to be a mistake.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), extend(
         "x-kubernetes-list-type" = "map",

@@ -63,13 +63,16 @@ fn quantity(field: &str) -> String {
 }
 
 fn rules(zero_allowed: bool) -> Value {
+    const FORM: &str = "must be a number and a unit such as 8Gi or 512Mi, with no space and no B";
     let (readable, size) = (readable("self"), quantity("self"));
     let sign = format!("{size}.compareTo(quantity('0'))");
     let (exempt, or_zero) = if zero_allowed { ("<=", "0, or ") } else { ("<", "") };
     json!([
         {
             "rule": readable,
-            "message": "must be a number and a unit such as 8Gi or 512Mi, with no space and no B",
+            "message": FORM,
+            // The API server shows an int-or-string as "". `format` is costed by its own length, and `+` by the field's.
+            "messageExpression": format!("'\"%s\" {FORM}'.format([self])"),
         },
         {
             "rule": format!("!{readable} || {sign} >= 0"),

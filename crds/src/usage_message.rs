@@ -5,7 +5,8 @@ use gpuquota_size::Bytes;
 
 use crate::node::ContainerReport;
 
-const COUNTERS: [&str; 2] = ["allocations", "deallocations"];
+/// Never worth a write of their own. A container keeps its GPUs, and 0.2.0 did not name them.
+const INCIDENTAL: [&str; 3] = ["allocations", "deallocations", "gpus"];
 const SEPARATOR: &str = "; ";
 
 /// One container's part of the message. Measured sizes are rounded up to whole MiB.
@@ -54,15 +55,28 @@ pub fn message(reports: &[ContainerReport], earlier: &str) -> String {
     reports.iter().map(|report| line(report, earlier)).collect::<Vec<_>>().join(SEPARATOR)
 }
 
+/// The message once its containers hold nothing. What says how they ran is kept.
+pub fn emptied(message: &str) -> String {
+    let pair = |(key, value)| match key {
+        "used" | "overhead" | "host" => Some(format!("{key}=0")),
+        "lent" | "excess" | "needs" | "idle-since" | "activity" => None,
+        _ => Some(format!("{key}={value}")),
+    };
+    let line = |line| pairs(line).filter_map(pair).collect::<Vec<_>>().join(" ");
+    let holds = |line| pairs(line).any(|(key, value)| key == "used" && value != "0");
+    let lines = message.split(SEPARATOR).map(|old| if holds(old) { line(old) } else { old.into() });
+    lines.collect::<Vec<_>>().join(SEPARATOR)
+}
+
 /// The value that `message` gives `key` for one container.
 pub fn value<'a>(message: &'a str, container: &str, key: &str) -> Option<&'a str> {
     let find = |line: &'a str, key| pairs(line).find(|pair| pair.0 == key).map(|pair| pair.1);
     find(message.split(SEPARATOR).find(|line| find(line, "container") == Some(container))?, key)
 }
 
-/// Whether `message` has this report's figures. The counters alone are never worth a write.
+/// Whether `message` has this report's figures.
 pub fn shows(message: &str, report: &ContainerReport) -> bool {
-    let figures = |line| pairs(line).filter(|(key, _)| !COUNTERS.contains(key));
+    let figures = |line| pairs(line).filter(|(key, _)| !INCIDENTAL.contains(key));
     let wanted = line(report, message);
     message.split(SEPARATOR).any(|line| figures(line).eq(figures(&wanted)))
 }

@@ -18,6 +18,8 @@ use crate::{pod::GpuPod, queue::Priority};
 /// The API server refuses a longer note.
 const MAX_NOTE: usize = 1024;
 const WAITING: &str = "WaitingForGpuMemory";
+const MEMORY_REASONS: [&str; 6] =
+    [WAITING, "OverLimit", "Reclaimed", "AboveLoweredLimit", "AllocationDenied", "WithinLimit"];
 
 pub(crate) struct Update {
     pub conditions: Vec<NewCondition>,
@@ -50,6 +52,9 @@ pub(crate) fn update(
             update.memory(pod, reports);
         }
         update.enforcement(pod, reports);
+    }
+    if reports.is_empty() && matches!(pod.standing.stage, Stage::Ended | Stage::Succeeded) {
+        update.unreported_end(pod);
     }
     if !update.events.is_empty() {
         update.priority = Priority::Urgent;
@@ -141,6 +146,8 @@ impl Update {
             (false, "OverLimit")
         } else if any(|report| was_stopped(report, StopCause::Reclaimed)) {
             (false, "Reclaimed")
+        } else if any(|report| report.used_bytes > report.limit_bytes) {
+            (false, "AboveLoweredLimit")
         } else if any(|report| report.denied > 0) {
             (false, "AllocationDenied")
         } else {
@@ -161,6 +168,22 @@ impl Update {
             self.announce(pod, report, !same_reason);
         }
         self.conditions.push(condition);
+    }
+
+    /// A pod that has ended holds nothing, even where its agent lost track of it and never said so.
+    fn unreported_end(&mut self, pod: &GpuPod) {
+        let Some(old) = pod.condition(MEMORY_CONDITION) else { return };
+        let reason =
+            MEMORY_REASONS.into_iter().find(|reason| old.reason.as_deref() == Some(reason));
+        let emptied = usage_message::emptied(message(pod, MEMORY_CONDITION));
+        if let Some(reason) = reason.filter(|_| emptied != message(pod, MEMORY_CONDITION)) {
+            self.conditions.push(NewCondition::new(
+                MEMORY_CONDITION,
+                old.status == "True",
+                reason,
+                emptied,
+            ));
+        }
     }
 
     /// Events for what the report has, and the pod's condition does not yet.
@@ -369,6 +392,27 @@ mod tests {
         let pod = written(admitted("a", 4), None, &[report(1)]);
         assert!(update(&pod, None, &[ContainerReport { allocations: 9, ..report(1) }]).is_none());
         assert_eq!(update(&pod, None, &[report(2)]).unwrap().priority, Priority::Routine);
+    }
+
+    #[test]
+    fn use_above_a_limit_that_was_lowered_is_not_within_it() {
+        let lowered = [ContainerReport { granted_bytes: Bytes::gib(9), ..report(9) }];
+        let condition = &update(&admitted("a", 4), None, &lowered).unwrap().conditions[0];
+        assert_eq!((condition.holds, condition.reason), (Some(false), "AboveLoweredLimit"));
+    }
+
+    #[test]
+    fn a_pod_that_ends_with_no_last_report_holds_nothing_and_keeps_its_peak() {
+        let mut pod = written(
+            admitted("a", 4),
+            None,
+            &[ContainerReport { peak_bytes: Bytes::gib(2), ..report(1) }],
+        );
+        assert!(update(&pod, None, &[]).is_none());
+        pod.standing.stage = Stage::Ended;
+        let pod = written(pod, None, &[]);
+        assert!(message(&pod, MEMORY_CONDITION).starts_with("container=main used=0 peak=2Gi "));
+        assert!(update(&pod, None, &[]).is_none());
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! A quota's status, from a plan and its pods' reports.
 
+use std::rc::Rc;
+
 use gpuquota_crds::{
     cluster_quota::ClusterQuotaStatus,
     condition::NewCondition,
@@ -10,7 +12,7 @@ use gpuquota_quota::{Quota, Usage};
 use gpuquota_size::Bytes;
 use k8s_openapi::jiff::Timestamp;
 
-use crate::{pod::GpuPod, quota::QuotaObject};
+use crate::{planning::Snapshot, pod::GpuPod, quota::QuotaObject};
 
 /// What one pod uses.
 pub(crate) struct PodUsage {
@@ -36,6 +38,7 @@ impl PodUsage {
 
 pub(crate) fn status(
     object: &QuotaObject,
+    snapshot: &Snapshot,
     planned: &Usage<GpuPod>,
     usage: impl Fn(&GpuPod) -> PodUsage,
     now: Timestamp,
@@ -66,7 +69,10 @@ pub(crate) fn status(
         denied: Some(holders.iter().map(|usage| usage.denied).fold(0, i64::saturating_add)),
         pods: holders.len().try_into().ok(),
         queued: planned.queued.try_into().ok(),
-        conditions: [ready(quota), exceeded(planned)].map(dated).into(),
+        conditions: ([ready(quota), exceeded(planned)].into_iter())
+            .chain(ineffective(planned, snapshot))
+            .map(dated)
+            .collect(),
         admitting: planned.claims.iter().map(claim).collect(),
     };
     let over_quota = quota.is_cluster_wide().then(|| planned.over_quota().into());
@@ -81,6 +87,32 @@ fn ready(quota: &Quota) -> NewCondition {
         }
         None => NewCondition::new("Ready", true, "Enforcing", "admits pods as they fit"),
     }
+}
+
+/// What is valid, and is unlikely to do what its author meant.
+fn ineffective(usage: &Usage<GpuPod>, snapshot: &Snapshot) -> Option<NewCondition> {
+    let quota = Some(usage.quota).filter(|quota| quota.fault.is_none())?;
+    let spans =
+        |name: &str| snapshot.namespaces.get(name).is_some_and(|it| quota.spans(name, &it.labels));
+    let is_passed_over =
+        |pod: &Rc<GpuPod>| !quota.selects(&pod.standing.labels) && spans(&pod.key.namespace);
+    let is_unused = usage.holders.is_empty() && usage.ended.is_empty() && usage.queued == 0;
+    let (reason, message) = match quota.bounds.default.zip(quota.reach()) {
+        Some((default, most)) if default > most && most > Bytes::ZERO => (
+            "DefaultAboveTotal",
+            format!(
+                "perContainer.default is {default}, above the {most} that it may hold, so a pod that names no size never fits"
+            ),
+        ),
+        _ if quota.is_cluster_wide() && !snapshot.namespaces.keys().any(|name| spans(name)) => {
+            ("SelectsNoNamespace", "no namespace has the labels of spec.namespaceSelector".into())
+        }
+        _ if is_unused && snapshot.pods.iter().any(is_passed_over) => {
+            ("SelectsNoPod", "there are GPU pods, and none has the labels of spec.selector".into())
+        }
+        _ => return None,
+    };
+    Some(NewCondition::new("Ineffective", true, reason, message))
 }
 
 /// A cohort's member may be above its own total, as far as its limit.

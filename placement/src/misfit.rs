@@ -18,13 +18,6 @@ pub enum Misfit {
     Full { largest: Bytes },
 }
 
-impl Misfit {
-    /// Whether the pod would fit if other pods left.
-    pub fn is_crowding(self) -> bool {
-        matches!(self, Self::Shared | Self::Full { .. })
-    }
-}
-
 /// For a pod that [`place`] has refused.
 pub fn misfit(gpus: &[GpuCapacity], request: &Request) -> Misfit {
     let wanted = || gpus.iter().filter(|gpu| gpu.usable > Bytes::ZERO && request.accepts(gpu));

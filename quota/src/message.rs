@@ -98,6 +98,18 @@ impl<P: Pod> Ledger<'_, P> {
         }
     }
 
+    /// Names the oldest pod that holds room in this one's quotas and has found no node. It may never.
+    pub(crate) fn stuck_holder(&self, waiting: &P) -> Option<String> {
+        let holders = self.covering(waiting).into_iter().flat_map(|one| &self.usages[one].holders);
+        let stuck = holders.map(|pod| pod.standing()).filter(|pod| pod.is_unschedulable);
+        let oldest = stuck.min_by_key(|pod| (pod.created, &pod.name))?;
+        let name = match oldest.namespace == waiting.standing().namespace {
+            true => format!("pod {}", oldest.name),
+            false => "a pod of another namespace".into(),
+        };
+        Some(format!("; {name} holds some of it and has found no node"))
+    }
+
     /// For a pod that counts in these quotas, already or in a moment.
     pub(crate) fn admitted(
         &self,

@@ -289,7 +289,7 @@ impl<'a, P: Pod> Plan<'a, P> {
         }
         self.take_first_place(first, &short, &charges, is_owner);
         self.demands.push(Demand::new(entry.pods().collect(), entry.needs_place()));
-        (cause, message)
+        (cause, message + &self.ledger.stuck_holder(first).unwrap_or_default())
     }
 
     /// A cohort has no queue of its own: those who wait for it hold up only their own quota. An owner

@@ -8,7 +8,15 @@ use super::{
     observe::{OPERATOR, Observed, lacks_right, read},
 };
 
-const RESOURCES: [&str; 3] = ["clustergpumemoryquotas", "gpumemoryquotas", "gpunodes"];
+pub(super) const RESOURCES: [&str; 7] = [
+    "clustergpumemoryquotas",
+    "clustergpuusagerecords",
+    "gpumemoryquotas",
+    "gpumeters",
+    "gpunodes",
+    "gpuusagejournals",
+    "gpuusagerecords",
+];
 const POLICIES: [&str; 2] = ["gpuquota-pods", "gpuquota-agent"];
 const POD_WEBHOOK: &str = "pods.gpuquota.io";
 /// How the name of any of our webhooks ends, as the API server quotes it.

@@ -1,4 +1,4 @@
-//! Checks that limits and quotas bind as their owners would assume. Pure.
+//! Checks that limits bind as their owners would assume. Pure.
 
 use gpuquota_crds::names::{MODE_LABEL, REPORT_ONLY_MODE, STOP_KILLS};
 use kube::ResourceExt;
@@ -49,30 +49,4 @@ pub(super) fn pods(seen: &Observed) -> Outcome {
         .of(with("WatchdogOnly")),
     ];
     or_ok(troubles, format!("{}, none known to be unlimited", count(pods.len(), "GPU pod")))
-}
-
-pub(super) fn quotas(seen: &Observed) -> Outcome {
-    let quotas = read(&seen.quotas)?;
-    let with = |kind: &'static str, status: &'static str| {
-        quotas.iter().filter_map(move |quota| {
-            let conditions = quota.data["status"]["conditions"].as_array()?;
-            let found =
-                conditions.iter().find(|one| one["type"] == kind && one["status"] == status)?;
-            let place = quota.namespace().map_or("cluster quota ".into(), |it| format!("{it}/"));
-            Some(format!("{place}{}: {}", quota.name_any(), found["message"].as_str()?))
-        })
-    };
-    let troubles = [
-        Finding::fault(
-            "a quota cannot be read, so it admits none of its pods",
-            "kubectl edit gmq NAME -n NAMESPACE, or kubectl edit cgmq NAME",
-        )
-        .of(with("Ready", "False")),
-        Finding::warning(
-            "a quota's reservations are above its total",
-            "raise spec.total, or let pods finish",
-        )
-        .of(with("Exceeded", "True")),
-    ];
-    or_ok(troubles, format!("{}, none unreadable", count(quotas.len(), "quota")))
 }

@@ -18,7 +18,7 @@ use k8s_openapi::{
         },
         apps::v1::{DaemonSet, Deployment},
         coordination::v1::Lease,
-        core::v1::{ConfigMap, Node, Pod, PodSpec},
+        core::v1::{ConfigMap, Namespace, Node, Pod, PodSpec, ResourceQuota},
         node::v1::RuntimeClass,
     },
     jiff::Timestamp,
@@ -67,6 +67,9 @@ pub(super) struct Observed {
     pub pods: Seen<Vec<(String, String)>>,
     /// Untyped, so that one that cannot be read is reported and not fatal.
     pub quotas: Seen<Vec<DynamicObject>>,
+    /// Each one's labels.
+    pub namespaces: Seen<BTreeMap<String, BTreeMap<String, String>>>,
+    pub resource_quotas: Seen<Vec<ResourceQuota>>,
 }
 
 /// A Deployment whose replicas elect a leader.
@@ -155,6 +158,8 @@ pub(super) async fn cluster(
         own_pods: reader.labelled("app.kubernetes.io/name=gpuquota", |pod: Pod| pod).await,
         kills_stopped: reader.own::<ConfigMap>(STOP_KILLS).await.map(|map| map.is_some()),
         quotas: own.and_then(|own| Ok([own, cluster_wide?].concat())),
+        namespaces: reader.all(|it: Namespace| Some((it.name_any(), it.labels().clone()))).await,
+        resource_quotas: reader.all(Some::<ResourceQuota>).await,
         resources,
         webhook,
         dry_run,

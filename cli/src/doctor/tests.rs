@@ -47,7 +47,7 @@ fn healthy() -> Observed {
         namespace: "gpuquota-system".into(),
         now: CREATED.parse().unwrap(),
         version: Ok("v1.34.1-eks-113cf36".into()),
-        resources: names(&["clustergpumemoryquotas", "gpunodes", "gpumemoryquotas"]),
+        resources: names(&admission::RESOURCES),
         webhook: Ok(Some(Default::default())),
         dry_run: Ok(pod("a", "64Mi").build()),
         policies: Ok(names(&["gpuquota-pods", "gpuquota-agent"])),
@@ -62,7 +62,14 @@ fn healthy() -> Observed {
         gpu_nodes: Ok([("node-1".into(), gpu_node("node-1", |_| ()).status.unwrap())].into()),
         kills_stopped: Ok(false),
         pods: Ok(vec![("team/a".into(), "Limiter".into())]),
-        quotas: Ok(Vec::new()),
+        quotas: Ok(vec![object(
+            json!({"metadata": {"name": "all"}, "spec": {"namespaceSelector": {"matchLabels": {"a": "b"}}}}),
+        )]),
+        namespaces: Ok([("team".into(), [("a".into(), "b".into())].into())].into()),
+        resource_quotas: Ok(vec![object(json!({
+            "metadata": {"namespace": "team", "name": "old"},
+            "spec": {"hard": {"requests.nvidia.com/gpu": "2", "limits.nvidia.com/gpumem": "40k"}},
+        }))]),
     }
 }
 
@@ -99,7 +106,7 @@ fn finds(expected: &str, part: &str, change: impl FnOnce(&mut Observed)) {
 #[test]
 fn an_install_is_whole_absent_or_out_of_sight() {
     finds("", "0 faults, 0 warnings.", |_| ());
-    finds("Fault crds", "- gpumemoryquotas", |seen| _ = seen.resources.pop());
+    finds("Fault crds", "- gpuusagerecords", |seen| _ = seen.resources.pop());
     finds("Fault crds", "not installed", |seen| {
         (seen.resources, seen.operator.deployment) = (vec![], Ok(None))
     });
@@ -237,4 +244,13 @@ fn weakened_enforcement_is_named() {
         json!({"conditions": [{"type": "Ready", "status": "False", "message": "spec.total: bad"}]});
     let quota = json!({"metadata": {"namespace": "team", "name": "q"}, "status": status});
     finds("Fault quotas", "team/q: spec.total: bad", |seen| seen.quotas = Ok(vec![object(quota)]));
+}
+
+#[test]
+fn a_namespace_that_nothing_bounds_is_named() {
+    finds("Warning namespaces", "- team", |seen| seen.namespaces = Ok(Default::default()));
+    finds("Warning namespaces", r#""spec":{"total":"32Gi"}"#, |seen| {
+        let labels = seen.namespaces.as_mut().unwrap().get_mut("team").unwrap();
+        labels.insert("gpuquota.io/compat".into(), "enabled".into());
+    });
 }

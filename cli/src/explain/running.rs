@@ -23,6 +23,7 @@ pub(super) fn explain(case: &Case) -> Vec<Explanation> {
         [
             excess(case, usage),
             killed(case, usage),
+            lowered(case, usage),
             denied(case, usage),
             faulty(case, usage),
             borrowing(usage),
@@ -69,7 +70,7 @@ fn killed(case: &Case, usage: &Usage) -> Option<Explanation> {
         return Some(
             Explanation::new("Reclaimed", cause)
                 .fix(format!("Recreate it with `{MEMORY_RESOURCE}: {need}`. Reserved memory is never taken back."))
-                .fix("Or give it a higher priority than other borrowers, who then go first."),
+                .fix("Or recreate it with a higher priority than other borrowers, who then go first."),
         );
     }
     let cause = match usage.killed {
@@ -86,6 +87,23 @@ fn killed(case: &Case, usage: &Usage) -> Option<Explanation> {
         over = over.fix("A program that the limiter holds gets an out-of-memory error instead. Static and musl programs are not held.");
     }
     Some(over)
+}
+
+fn lowered(case: &Case, usage: &Usage) -> Option<Explanation> {
+    let Usage { pod, container, limit_bytes: limit, .. } = usage;
+    let used = usage.used_bytes.filter(|_| usage.status == Status::AboveLoweredLimit)?;
+    let cause = format!(
+        "Container {container} holds {used}, and its limit has been lowered to {limit}. It keeps what \
+         it has, and every allocation is refused until it is under the limit."
+    );
+    let lowered = Explanation::new("AboveLoweredLimit", cause)
+        .fix("Have the program free memory, or restart it.");
+    let need = usage.round_up(used);
+    let resize = case.kubectl(&format!("gpuquota resize {pod} {need} -c {container}"));
+    Some(match resize::in_force(case.pod, usage, need) {
+        Ok(_) => lowered.fix(format!("Or raise the limit again: {resize}.")),
+        Err(_) => lowered,
+    })
 }
 
 fn denied(case: &Case, usage: &Usage) -> Option<Explanation> {

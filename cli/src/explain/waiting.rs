@@ -64,7 +64,7 @@ fn queued(case: &Case) -> Explanation {
     if let Some(first) = causes.iter().find(|tag| tag.cause == Cause::BehindPod) {
         queued = queued.fix(match first.subject {
             Some(first) => format!(
-                "No pod passes {first}, which is first in line: delete that, or give this one a higher priority."
+                "No pod passes {first}, which is first in line: delete that, or recreate this one with a higher priority."
             ),
             None => "Pods leave the queue by priority and then by age: recreate this one with a higher priority to move it up.".into(),
         });

@@ -74,7 +74,10 @@ pub(super) fn take(draft: &mut Draft, requests: &mut [ForeignRequest]) -> Result
             Bound::Request => request.memory.set(&field, amount)?,
             Bound::Limit => request.limit.set(&field, amount)?,
         }
-        request.vendor.set(&field, Ok("nvidia"))?;
+        // Beside another vendor's resource it is only a size.
+        request
+            .vendor
+            .set(&field, Ok(request.vendor.get().map_or("nvidia", |(vendor, _)| vendor)))?;
         if let Some(devices) = &devices {
             request.gpus.set(&annotation_field(DEVICES), numbers::count(devices))?;
         }

@@ -10,6 +10,8 @@ use super::{request::ForeignRequest, text::annotation_field};
 pub(super) struct Draft {
     pub pod: Value,
     pub warnings: Vec<String>,
+    /// The field that asks for GPUs with no other pod on them.
+    pub exclusive: Option<String>,
 }
 
 impl Draft {

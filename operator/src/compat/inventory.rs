@@ -1,4 +1,4 @@
-//! The cluster's GPUs by kind, and the size that "a whole GPU" stands for.
+//! The cluster's GPUs by kind, whether any could hold a pod, and the size that "a whole GPU" stands for.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -6,7 +6,7 @@ use std::{
 };
 
 use gpuquota_crds::node::GpuReport;
-use gpuquota_placement::{GpuSelector, NEGLIGIBLE, is_named, short_id};
+use gpuquota_placement::{GpuSelector, NEGLIGIBLE, Request, is_named, short_id};
 use gpuquota_size::Bytes;
 use k8s_openapi::api::core::v1::PodSpec;
 
@@ -98,6 +98,29 @@ impl Inventory {
                 }
         });
         kinds.map(|(kind, _)| &**kind).collect()
+    }
+
+    /// Why no node that the cluster has now could ever hold the pod. It misses some such pods, and
+    /// names no other.
+    pub(crate) fn misfit(&self, request: &Request, pod: &PodSpec) -> Option<String> {
+        let eligible = self.eligible(&request.selector, pod);
+        let Some(largest) = eligible.last() else {
+            return Some("no GPU is of the vendor, model and identity that it asks for, on a node that it selects".into());
+        };
+        request.containers.iter().find_map(|(name, share)| {
+            let mut by_node = HashMap::<_, u64>::new();
+            let mut roomy = eligible.iter().filter(|kind| kind.usable >= share.per_gpu).flat_map(|kind| &self.kinds[*kind]);
+            let fits = roomy.any(|(node, ids)| {
+                let count = by_node.entry(node).or_default();
+                *count += ids.len() as u64;
+                *count >= share.gpus
+            });
+            let (name, size) = (printable(name), share.size_text());
+            (!fits).then(|| match by_node.is_empty() {
+                true => format!("container {name} asks for {size} on a GPU, and the largest that it may use is {}", largest.describe()),
+                false => format!("container {name} asks for {} GPUs with {size} on each, and no node has that many", share.gpus),
+            })
+        })
     }
 
     /// The nodes with the rarest label of the pod's node selector, where it has one.

@@ -23,6 +23,7 @@ use super::inventory::Inventory;
 use crate::subset::{Metadata, MetadataOnly};
 
 const KEPT_FOR: Duration = Duration::from_secs(15);
+const AT_HAND_FOR: Duration = Duration::from_mins(10);
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) struct InventoryCache {
@@ -52,6 +53,18 @@ struct Gpus {
 impl InventoryCache {
     pub(crate) fn new(client: &Client) -> Self {
         Self { client: client.clone(), latest: Arc::default() }
+    }
+
+    /// An older one, if there is one and it is not being replaced. It costs no request.
+    pub(crate) fn at_hand(&self) -> Option<Arc<Inventory>> {
+        let latest = self.latest.try_lock().ok()?;
+        Some(
+            latest
+                .as_ref()
+                .filter(|cached| cached.taken.elapsed() < AT_HAND_FOR)?
+                .inventory
+                .clone(),
+        )
     }
 
     /// Requests that arrive while it is being read wait for that one reading.

@@ -6,6 +6,7 @@ mod annotations;
 mod draft;
 mod inventory;
 mod inventory_cache;
+pub(crate) mod namespace_rules;
 mod numbers;
 mod request;
 mod resources;
@@ -37,12 +38,14 @@ pub(crate) struct Translated {
     pub warnings: Vec<String>,
     /// What each translated container now asks for.
     pub outcomes: Vec<String>,
+    /// The field that asks for GPUs with no other pod on them. Only quotas can allow that.
+    pub exclusive: Option<String>,
 }
 
 impl Reading {
     pub(crate) fn of(raw: &Value, settings: &PodSettings) -> Result<Self, String> {
         let pod = subset::pod(raw)?;
-        let mut draft = Draft { pod: raw.clone(), warnings: Vec::new() };
+        let mut draft = Draft { pod: raw.clone(), warnings: Vec::new(), exclusive: None };
         let mut requests: Vec<_> = requests(&pod).map(ForeignRequest::of).collect();
         for request in &mut requests {
             resources::take(&mut draft, request)?;
@@ -85,6 +88,11 @@ impl Reading {
         }
         let outcomes = requests.iter().map(|request| draft.write(request, gpu_size));
         let outcomes = outcomes.collect::<Result<_, _>>()?;
-        Ok(Translated { pod: draft.pod, warnings: draft.warnings, outcomes })
+        Ok(Translated {
+            pod: draft.pod,
+            warnings: draft.warnings,
+            outcomes,
+            exclusive: draft.exclusive,
+        })
     }
 }

@@ -11,6 +11,13 @@ pub(super) fn take(draft: &mut Draft, request: &mut ForeignRequest) -> Result<()
     let mut switched_off = Vec::new();
     let mut has_mebibytes = false;
     for (name, vendor, meaning) in TRANSLATED {
+        // Such as the zeros that an earlier pass left for a LimitRange.
+        let is_zero = |list: &String| {
+            draft.pod.pointer(list).is_none_or(|all| all[name].is_null() || all[name] == "0")
+        };
+        if request.has_own_form && lists.iter().all(is_zero) {
+            continue;
+        }
         let [limit, requested] = lists.each_ref().map(|list| draft.take(list, name));
         let Some(text) = limit.as_ref().or(requested.as_ref()) else { continue };
         let field = format!("{}.resources.limits[{name}]", request.field);
@@ -41,6 +48,8 @@ pub(super) fn take(draft: &mut Draft, request: &mut ForeignRequest) -> Result<()
             }
             Meaning::Percentage if has_mebibytes => warn("has no effect beside a size in MiB"),
             Meaning::Percentage => request.memory.set(&field, numbers::percentage(text))?,
+            // In HAMi and Volcano, no other pod can then have the GPU.
+            Meaning::ComputeShare if text == "100" => draft.exclusive = Some(field.clone()),
             Meaning::ComputeShare => warn("is not enforced: pods on one GPU share its compute"),
             Meaning::ComputePriority => {
                 warn("has no effect: pods on one GPU share its compute");

@@ -49,9 +49,11 @@ pub(super) fn translate(draft: &mut Draft, requests: &[ForeignRequest]) -> Resul
     for policy in entries(&draft.take_annotation(POLICY).unwrap_or_default()) {
         if policy.parse::<Policy>().is_ok() {
             adopt(draft, POLICY, POLICY_ANNOTATION, &policy)?;
+        } else if policy == "mutex" {
+            draft.exclusive = Some(annotation_field(POLICY));
         } else {
             draft.warnings.push(format!(
-                "{}: \"{}\" has no effect; the policies are binpack and spread",
+                "{}: \"{}\" has no effect; the policies are binpack, spread and mutex",
                 annotation_field(POLICY),
                 printable(&policy)
             ));

@@ -5,8 +5,8 @@ use gpuquota_size::Bytes;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::{Inventory, Reading, Translated, note_warnings};
-use crate::config::PodSettings;
+use super::{Inventory, Reading, Translated, namespace_rules, note_warnings};
+use crate::{config::PodSettings, subset};
 
 const REQUEST: &str = "nvidia.com/container.main.gpu-memory.request";
 const LIMIT: &str = "nvidia.com/container.main.gpu-memory.limit";
@@ -428,4 +428,49 @@ fn a_translation_takes_under_a_millisecond_among_a_thousand_nodes() {
     times.sort_unstable();
     println!("translating a whole GPU among 1,000 nodes of 8 GPUs: median {:?}", times[500]);
     assert!(times[500].as_micros() < 1000);
+}
+
+#[test]
+fn a_size_annotation_takes_the_vendor_of_the_resource_beside_it() {
+    let translated = translate(&pod(json!({"amd.com/gpu": "1"}), json!({REQUEST: "2Gi"}))).unwrap();
+    assert_eq!(*limits(&translated, 0), ours("2Gi", 1));
+    assert_eq!(translated.pod["metadata"]["annotations"]["gpuquota.io/vendor"], "amd");
+}
+
+#[test]
+fn a_limit_range_bounds_what_was_asked_for_and_still_finds_its_names() {
+    let under = |item: Value, given: &Value| {
+        let range = json!({"metadata": {"name": "r"}, "spec": {"limits": [item]}});
+        let (ranges, mut pod) =
+            ([serde_json::from_value(range).unwrap()], translate(given).unwrap().pod);
+        namespace_rules::apply_limit_ranges(&ranges, &subset::pod(given).unwrap(), &mut pod)
+            .map(|()| pod)
+    };
+    let mut given = asking(json!({"nvidia.com/gpu": "1", "nvidia.com/gpumem": "3k"}));
+    given["spec"]["containers"][1]["resources"] = json!({"limits": {"nvidia.com/gpu": "1"}});
+    let most = |kind, name: &str, amount| json!({"type": kind, "max": {name: amount, "cpu": "1"}});
+    let kept = under(most("Container", "nvidia.com/gpumem", "3000"), &given).unwrap();
+    assert_eq!(kept["spec"]["containers"][0]["resources"]["requests"]["nvidia.com/gpumem"], "0");
+    assert_eq!(translate(&kept).unwrap().pod, kept);
+    for (item, cause) in [
+        (most("Container", "nvidia.com/gpumem", "2999"), "a container may have at most 2999"),
+        (most("Pod", "nvidia.com/gpu", "1"), "this one asks for 2"),
+        (json!({"type": "Container", "min": {"nvidia.com/gpu": "1"}}), "have it removed"),
+    ] {
+        assert!(under(item, &given).unwrap_err().contains(cause), "{cause}");
+    }
+}
+
+#[test]
+fn a_pod_that_no_node_could_hold_is_told_why() {
+    let misfit = |memory, gpus, annotations| {
+        let pod = subset::pod(&pod(ours(memory, gpus), annotations)).unwrap();
+        let request = gpuquota_crds::placement::unrestricted_request(&pod, Default::default());
+        one_size().misfit(&request, &pod.spec.unwrap()).unwrap_or_default()
+    };
+    let of_model = |model| json!({"gpuquota.io/model": model});
+    assert_eq!(misfit("16000Mi", 1, of_model("t4")), "");
+    assert!(misfit("16Gi", 1, of_model("t4")).ends_with("may use is Tesla T4 (16000Mi usable)"));
+    assert!(misfit("2Gi", 2, json!({})).ends_with("no node has that many"));
+    assert!(misfit("1Gi", 1, of_model("B200")).starts_with("no GPU is of the vendor, model"));
 }

@@ -142,7 +142,9 @@ fn claims_are_spent(snapshot: &Snapshot) -> bool {
 async fn apply(term: &Term, snapshot: &Snapshot, plan: Plan<'_>) -> kube::Result<()> {
     let quotas = snapshot.quotas.iter().zip(plan.usages()).enumerate();
     let claims: Vec<_> = quotas
-        .filter_map(|(index, (quota, usage))| Some((index, stage_status(term, quota, usage)?)))
+        .filter_map(|(index, (quota, usage))| {
+            Some((index, stage_status(term, snapshot, quota, usage)?))
+        })
         .collect();
     let swaps = stream::iter(&claims).map(async |(index, update)| {
         (*index, write_quota(term, &snapshot.quotas[*index].key, update).await)
@@ -178,9 +180,14 @@ async fn apply(term: &Term, snapshot: &Snapshot, plan: Plan<'_>) -> kube::Result
 
 /// Gives a status that has a new claim, and so must be written now. Any other is queued, so that
 /// admission never waits for the budget.
-fn stage_status(term: &Term, object: &QuotaObject, usage: &Usage<GpuPod>) -> Option<QuotaUpdate> {
+fn stage_status(
+    term: &Term,
+    snapshot: &Snapshot,
+    object: &QuotaObject,
+    usage: &Usage<GpuPod>,
+) -> Option<QuotaUpdate> {
     let of_pod = |pod: &GpuPod| term.cache.nodes.with_reports(pod, PodUsage::of);
-    let status = quota_status::status(object, usage, of_pod, term.now());
+    let status = quota_status::status(object, snapshot, usage, of_pod, term.now());
     let update = QuotaUpdate { resource_version: object.resource_version.clone(), status };
     term.quota_updates.borrow_mut().remove(&object.key);
     if !usage.is_recorded() {

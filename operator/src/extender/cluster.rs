@@ -10,7 +10,7 @@ use super::{
     agents::{Agent, Agents},
     node::{Node, Report},
     pod::{Assignment, PodInfo},
-    reasons::{self, Reason},
+    reasons,
     shapes::Shapes,
 };
 
@@ -64,7 +64,7 @@ impl Cluster {
     }
 
     /// Why the pod fits none of these nodes. It is tried again when one gains room for it.
-    pub(super) fn refuse(&mut self, pod: &PodInfo, nodes: &[&str]) -> Vec<Reason> {
+    pub(super) fn refuse(&mut self, pod: &PodInfo, nodes: &[&str]) -> Vec<String> {
         self.clock += 1;
         // Only the watch would ever remove it again.
         if self.pods.contains_key(&pod.key) {

@@ -20,8 +20,8 @@ pub(super) struct Candidates<'a> {
 #[serde(rename_all = "PascalCase")]
 pub(super) struct Filtered<'a> {
     pub node_names: Vec<&'a str>,
-    pub failed_nodes: BTreeMap<&'a str, String>,
-    /// Preemption skips these.
+    /// kube-scheduler's preemption skips these. It may evict no GPU pod, so it could help on no node
+    /// that we refuse, and would only add its own errors to the pod's message.
     pub failed_and_unresolvable_nodes: BTreeMap<&'a str, String>,
 }
 

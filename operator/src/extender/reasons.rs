@@ -9,18 +9,11 @@ use super::{
     pod::{Hold, PodInfo},
 };
 
-#[derive(Debug, PartialEq)]
-pub(super) struct Reason {
-    pub text: String,
-    /// Whether preemption could help.
-    pub is_crowding: bool,
-}
-
 /// One for each node. Sizes are the best over all nodes, so that a thousand give a few texts.
 pub(super) fn explain<'a>(
     pod: &PodInfo,
     nodes: impl Iterator<Item = Option<&'a Node>>,
-) -> Vec<Reason> {
+) -> Vec<String> {
     let cause =
         |node: Option<&Node>| match node.and_then(|node| Some((node, node.report.as_ref()?))) {
             None => Err((Cause::NoGpusReported, "have reported no GPUs")),
@@ -73,10 +66,7 @@ pub(super) fn explain<'a>(
                 ),
             ),
         };
-        Reason {
-            text: format!("node(s) {text} {}", cause.tag()),
-            is_crowding: found.is_ok_and(Misfit::is_crowding),
-        }
+        format!("node(s) {text} {}", cause.tag())
     };
     causes.into_iter().map(reason).collect()
 }

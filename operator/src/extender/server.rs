@@ -134,12 +134,8 @@ impl Extender {
         let names = shortlist.into_iter().map(|(_, node)| node).collect();
         let mut filtered = Filtered { node_names: names, ..Filtered::default() };
         if filtered.node_names.is_empty() {
-            for (node, reason) in node_names.iter().zip(cluster.refuse(&info, &node_names)) {
-                match reason.is_crowding {
-                    true => filtered.failed_nodes.insert(node, reason.text),
-                    false => filtered.failed_and_unresolvable_nodes.insert(node, reason.text),
-                };
-            }
+            let reasons = cluster.refuse(&info, &node_names);
+            filtered.failed_and_unresolvable_nodes = node_names.into_iter().zip(reasons).collect();
         }
         filtered
     }

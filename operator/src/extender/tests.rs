@@ -67,16 +67,12 @@ fn a_refusal_names_the_largest_free_block_of_any_node() {
     cluster.put_report("silent", Some(silent));
     assert!(cluster.fitting(&pod("new", 10), &["n", "silent", "plain"]).is_empty());
     let reasons = cluster.refuse(&pod("new", 10), &["n", "silent", "plain"]);
-    let texts: Vec<_> = reasons.iter().map(|one| (one.text.as_str(), one.is_crowding)).collect();
     assert_eq!(
-        texts,
+        reasons,
         [
-            (
-                "node(s) have no room for 10Gi on one GPU: the largest free block is 6Gi [GpusFull]",
-                true
-            ),
-            ("node(s) have a gpuquota agent that is silent [AgentUnavailable]", false),
-            ("node(s) have reported no GPUs [NoGpusReported]", false),
+            "node(s) have no room for 10Gi on one GPU: the largest free block is 6Gi [GpusFull]",
+            "node(s) have a gpuquota agent that is silent [AgentUnavailable]",
+            "node(s) have reported no GPUs [NoGpusReported]",
         ]
     );
 }
@@ -320,7 +316,7 @@ fn each_misfit_is_tagged_with_its_cause() {
         (pod("new", 17), "n", " [GpusTooSmall]"),
         (pod("new", 1), "withheld", " [GpusUnavailable]"),
     ] {
-        let text = cluster.refuse(&pod, &[node]).remove(0).text;
+        let text = cluster.refuse(&pod, &[node]).remove(0);
         assert!(text.ends_with(tag), "{text}");
     }
 }

@@ -2,8 +2,8 @@
 
 use gpuquota_backend::Vendor;
 use gpuquota_crds::{
-    gang,
-    names::{GANG_LABEL, MANAGED_LABEL, QUOTA_GATE, SCHEDULER_NAME},
+    foreign, gang,
+    names::{GANG_LABEL, MANAGED_LABEL, PREFIX, QUOTA_GATE, SCHEDULER_NAME},
     pod_request::{self, DeclaredRequest},
     record,
 };
@@ -44,6 +44,35 @@ pub(super) fn container(
         }
     }
     warnings
+}
+
+/// Hides the GPUs from each container that asks for 0 of a vendor's, since its image may ask for all.
+/// One that sets the variable itself, or asks for that vendor's GPUs by another name, is left alone.
+pub(super) fn without_gpus(given: &Value) -> Value {
+    let mut pod = given.clone();
+    for list in ["/spec/containers", "/spec/initContainers"] {
+        for container in pod.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
+            let limits = container["resources"]["limits"].as_object().cloned().unwrap_or_default();
+            let is_gpu = |name: &str| {
+                name.starts_with(PREFIX)
+                    || foreign::meaning(name).is_some()
+                    || foreign::is_unsupported(name)
+            };
+            let has_gpus = limits.iter().any(|(name, amount)| is_gpu(name) && amount != "0");
+            let vendors =
+                limits.keys().filter_map(|name| foreign::vendor(name)?.parse::<Vendor>().ok());
+            for runtime in vendors.filter_map(|vendor| vendor.conventions().runtime.as_ref()) {
+                let mut variables = container["env"].as_array().into_iter().flatten();
+                if !has_gpus && variables.all(|variable| variable["name"] != runtime.variable) {
+                    add_once(
+                        &mut container["env"],
+                        json!({"name": runtime.variable, "value": runtime.no_gpus}),
+                    );
+                }
+            }
+        }
+    }
+    pod
 }
 
 /// Replaces any record that the pod came with, such as a copy of another pod's.

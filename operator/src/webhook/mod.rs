@@ -9,7 +9,7 @@ mod review;
 #[cfg(test)]
 mod tests;
 
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, time::Duration};
 
 use axum::{
     Json, Router,
@@ -19,10 +19,16 @@ use axum::{
     routing::post,
 };
 use axum_server::tls_rustls::RustlsConfig;
-use gpuquota_daemon::errors::brief;
-use kube::Client;
+use gpuquota_crds::{gpu_selector::Policy, names::EXCLUSIVE_ANNOTATION, placement, pod_request};
+use gpuquota_daemon::{
+    api::Collection,
+    errors::{answer, brief},
+    list::Pager,
+};
+use kube::{Client, Resource, api::ListParams};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, time::timeout};
 
 use self::{
     cluster_quotas::ClusterQuotas,
@@ -30,14 +36,16 @@ use self::{
     review::Accepted,
 };
 use crate::{
-    compat::{self, InventoryCache, Reading},
+    compat::{self, InventoryCache, Reading, namespace_rules},
     config::PodSettings,
     metrics::WEBHOOK_REQUESTS,
     quota::{self, StoredQuota},
+    subset,
 };
 
 /// The API server takes no object above 3 MiB.
 const MAX_BODY: usize = 4 << 20;
+const MISFIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 struct Webhook {
     client: Client,
@@ -56,6 +64,8 @@ enum Entry {
     Advice,
     /// Workloads of any namespace that name a key of ours. It only warns.
     Templates,
+    /// Pods of translating namespaces that ask for 0 GPUs. It refuses nothing.
+    NoGpus,
 }
 
 pub(crate) async fn serve(
@@ -82,6 +92,7 @@ fn routes(client: &Client, settings: &PodSettings) -> Router {
         .route("/compat", route(Entry::Compat))
         .route("/advice", route(Entry::Advice))
         .route("/templates", route(Entry::Templates))
+        .route("/no-gpus", route(Entry::NoGpus))
         .layer(DefaultBodyLimit::max(MAX_BODY))
         .with_state(Arc::new(webhook))
 }
@@ -113,6 +124,9 @@ impl Webhook {
         let accepted = match entry {
             Entry::Pods => self.review(namespace, before).await?,
             Entry::Compat => self.translate(namespace, before).await?,
+            Entry::NoGpus => {
+                Accepted { pod: changes::without_gpus(before), warnings: Vec::new(), gang: None }
+            }
             Entry::Advice => {
                 return Ok(advice(self.translate(namespace, &template(before)).await, Vec::new()));
             }
@@ -133,11 +147,56 @@ impl Webhook {
             format!("the namespace's quotas cannot be read; try again: {}", brief(&error))
         })?;
         quotas.extend(cluster_wide);
-        let accepted = review::review(pod, &quotas, &self.settings)?;
+        let mut accepted = review::review(pod, &quotas, &self.settings)?;
         if let Some(gang) = &accepted.gang {
             gang::check(&self.client, namespace, &changes::gang_label(gang), gang.size).await?;
         }
+        accepted.warnings.extend(self.misfit(&accepted.pod).await);
         Ok(accepted)
+    }
+
+    /// Nobody sees the warning for a pod that a controller makes, and no pod waits long for one.
+    async fn misfit(&self, pod: &Value) -> Option<String> {
+        let mut owners = pod["metadata"]["ownerReferences"].as_array().into_iter().flatten();
+        let pod =
+            owners.all(|owner| owner["controller"] != true).then(|| subset::pod(pod).ok())??;
+        pod_request::reservation(&pod)?;
+        let (request, spec) =
+            (placement::unrestricted_request(&pod, Policy::default()), pod.spec.as_ref()?);
+        if let Some(inventory) = self.inventory.at_hand() {
+            inventory.misfit(&request, spec)?;
+        }
+        let cause = timeout(MISFIT_TIMEOUT, self.inventory.recent())
+            .await
+            .ok()?
+            .ok()?
+            .misfit(&request, spec)?;
+        Some(format!(
+            "the pod will wait, and hold its quota, until a node is added that it fits: {cause}"
+        ))
+    }
+
+    /// Under the rights of earlier releases there are none.
+    async fn rules<K>(&self, namespace: &str) -> Result<Vec<K>, String>
+    where
+        K: Resource<DynamicType = ()> + DeserializeOwned,
+    {
+        let all = Collection::of::<K>(&self.client, Some(namespace));
+        let (mut pager, mut rules) =
+            (Pager::new(&all, ListParams::default().match_any()), Vec::new());
+        loop {
+            match pager.next().await {
+                Ok(Some(rule)) => rules.push(rule),
+                Err(error) if !answer(&error).is_some_and(|status| status.is_forbidden()) => {
+                    let kind = K::kind(&());
+                    return Err(format!(
+                        "the namespace's {kind}s cannot be read; try again: {}",
+                        brief(&error)
+                    ));
+                }
+                _ => return Ok(rules),
+            }
+        }
     }
 
     /// A translated pod is reviewed here: on reinvocation, no other entry need follow this one.
@@ -148,11 +207,24 @@ impl Webhook {
         let translated = reading.translate(&inventory, self.settings.compat_gpu_size)?;
         let mut accepted =
             Accepted { pod: translated.pod, warnings: translated.warnings, gang: None };
+        if let Some(field) = &translated.exclusive {
+            let mut alone = accepted.pod.clone();
+            alone["metadata"]["annotations"][EXCLUSIVE_ANNOTATION] = json!("true");
+            match self.review(namespace, &alone).await {
+                Ok(_) => accepted.pod = alone,
+                Err(cause) => accepted
+                    .warnings
+                    .push(format!("{field}: does not keep other pods off its GPUs: {cause}")),
+            }
+        }
         if !translated.outcomes.is_empty() {
             let reviewed = (self.review(namespace, &accepted.pod).await)
                 .map_err(|cause| format!("{cause} ({})", translated.outcomes.join("; ")))?;
             accepted.pod = reviewed.pod;
             accepted.warnings.extend(reviewed.warnings);
+            let (ranges, quotas) = tokio::try_join!(self.rules(namespace), self.rules(namespace))?;
+            namespace_rules::apply_limit_ranges(&ranges, &subset::pod(pod)?, &mut accepted.pod)?;
+            accepted.warnings.extend(namespace_rules::quota_warnings(&quotas));
         }
         compat::note_warnings(&mut accepted.pod, &accepted.warnings);
         Ok(accepted)

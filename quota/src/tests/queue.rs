@@ -18,6 +18,16 @@ fn a_small_pod_does_not_pass_a_large_one() {
 }
 
 #[test]
+fn a_pod_that_holds_quota_and_finds_no_node_is_named_to_the_first_in_line() {
+    let stuck = Standing { is_unschedulable: true, ..admitted("stuck", 6) };
+    let (quotas, pods) = ([total(8)], [stuck, admitted("running", 1), gated("next", 4)]);
+    assert_eq!(
+        says(&plan_at(&quotas, &pods, NOW), "next"),
+        "quota all: asked 4Gi, free 1Gi of 8Gi; pod stuck holds some of it and has found no node"
+    );
+}
+
+#[test]
 fn pods_that_cannot_fit_or_have_other_gates_are_passed_over() {
     let stage = Stage::Gated { other_gates: vec!["kueue.x-k8s.io/admission".into()] };
     let kueue = Standing { stage, ..gated("a-kueue", 8) };

@@ -10,6 +10,7 @@ fn a_bad_quota_is_refused() {
     let selects = |expression| json!({"selector": {"matchExpressions": [expression]}});
     for (spec, field, fix) in [
         (json!({"total": "8 GiB"}), "spec.total", "such as 8Gi or 512Mi, with no space and no B"),
+        (json!({"total": "8GB"}), "spec.total", "\"8GB\" must be a number and a unit"),
         (json!({"total": "1.5g"}), "spec.total", "such as 8Gi"),
         (json!({"total": "1e999999"}), "spec.total", "such as 8Gi"),
         (json!({"total": 16384}), "spec.total", "a plain number is bytes, so add Mi or Gi"),

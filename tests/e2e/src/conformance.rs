@@ -43,7 +43,7 @@ fn conforms(vendor: &str, out_of_memory: &str) {
     let [used] = held(vendor)[..] else { panic!("not one GPU in use") };
     let memory = space.wait_condition("greedy", "Memory", &format!("used={} ", used.ceil_mib()));
     assert_has(&memory, "False AllocationDenied");
-    assert!(memory.ends_with(" denied=1 asked=3Gi"), "{memory}");
+    assert!(memory.contains(" denied=1 asked=3Gi gpus="), "{memory}");
     assert!(
         figure(&memory, " host=") >= Bytes::mib(64) && figure(&memory, " peak=") >= used,
         "{memory}"

@@ -53,6 +53,9 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.conditions[?(@.type=="Ineffective")].reason
+      name: Hint
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -121,6 +124,7 @@ spec:
                       x-kubernetes-int-or-string: true
                       x-kubernetes-validations:
                       - message: must be a number and a unit such as 8Gi or 512Mi, with no space and no B
+                        messageExpression: "'\"%s\" must be a number and a unit such as 8Gi or 512Mi, with no space and no B'.format([self])"
                         rule: (type(self) == int || isQuantity(self))
                       - message: must not be negative; write a size such as 8Gi
                         rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) >= 0"
@@ -209,6 +213,7 @@ spec:
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
                 - message: must be a number and a unit such as 8Gi or 512Mi, with no space and no B
+                  messageExpression: "'\"%s\" must be a number and a unit such as 8Gi or 512Mi, with no space and no B'.format([self])"
                   rule: (type(self) == int || isQuantity(self))
                 - message: must not be negative; write a size such as 8Gi
                   rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) >= 0"
@@ -229,6 +234,7 @@ spec:
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a number and a unit such as 8Gi or 512Mi, with no space and no B
+                      messageExpression: "'\"%s\" must be a number and a unit such as 8Gi or 512Mi, with no space and no B'.format([self])"
                       rule: (type(self) == int || isQuantity(self))
                     - message: must not be negative; write a size such as 8Gi
                       rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) >= 0"
@@ -248,6 +254,7 @@ spec:
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a number and a unit such as 8Gi or 512Mi, with no space and no B
+                      messageExpression: "'\"%s\" must be a number and a unit such as 8Gi or 512Mi, with no space and no B'.format([self])"
                       rule: (type(self) == int || isQuantity(self))
                     - message: must not be negative; write a size such as 8Gi
                       rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) >= 0"
@@ -264,6 +271,7 @@ spec:
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a number and a unit such as 8Gi or 512Mi, with no space and no B
+                      messageExpression: "'\"%s\" must be a number and a unit such as 8Gi or 512Mi, with no space and no B'.format([self])"
                       rule: (type(self) == int || isQuantity(self))
                     - message: must not be negative; write a size such as 8Gi
                       rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) >= 0"
@@ -352,6 +360,7 @@ spec:
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
                 - message: must be a number and a unit such as 8Gi or 512Mi, with no space and no B
+                  messageExpression: "'\"%s\" must be a number and a unit such as 8Gi or 512Mi, with no space and no B'.format([self])"
                   rule: (type(self) == int || isQuantity(self))
                 - message: must not be negative; write a size such as 8Gi
                   rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) >= 0"
@@ -422,7 +431,9 @@ spec:
                 maxItems: 1024
                 type: array
               conditions:
-                description: "Ready, and Exceeded: whether reservations are above the total."
+                description: >-
+                  Ready; Exceeded, which says whether reservations are above the total; and
+                  Ineffective, while a setting seems to be a mistake.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

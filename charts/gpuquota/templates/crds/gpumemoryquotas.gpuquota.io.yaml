@@ -47,6 +47,9 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.conditions[?(@.type=="Ineffective")].reason
+      name: Hint
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -103,6 +106,7 @@ spec:
                       x-kubernetes-int-or-string: true
                       x-kubernetes-validations:
                       - message: must be a number and a unit such as 8Gi or 512Mi, with no space and no B
+                        messageExpression: "'\"%s\" must be a number and a unit such as 8Gi or 512Mi, with no space and no B'.format([self])"
                         rule: (type(self) == int || isQuantity(self))
                       - message: must not be negative; write a size such as 8Gi
                         rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) >= 0"
@@ -134,6 +138,7 @@ spec:
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a number and a unit such as 8Gi or 512Mi, with no space and no B
+                      messageExpression: "'\"%s\" must be a number and a unit such as 8Gi or 512Mi, with no space and no B'.format([self])"
                       rule: (type(self) == int || isQuantity(self))
                     - message: must not be negative; write a size such as 8Gi
                       rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) >= 0"
@@ -153,6 +158,7 @@ spec:
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a number and a unit such as 8Gi or 512Mi, with no space and no B
+                      messageExpression: "'\"%s\" must be a number and a unit such as 8Gi or 512Mi, with no space and no B'.format([self])"
                       rule: (type(self) == int || isQuantity(self))
                     - message: must not be negative; write a size such as 8Gi
                       rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) >= 0"
@@ -169,6 +175,7 @@ spec:
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a number and a unit such as 8Gi or 512Mi, with no space and no B
+                      messageExpression: "'\"%s\" must be a number and a unit such as 8Gi or 512Mi, with no space and no B'.format([self])"
                       rule: (type(self) == int || isQuantity(self))
                     - message: must not be negative; write a size such as 8Gi
                       rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) >= 0"
@@ -257,6 +264,7 @@ spec:
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
                 - message: must be a number and a unit such as 8Gi or 512Mi, with no space and no B
+                  messageExpression: "'\"%s\" must be a number and a unit such as 8Gi or 512Mi, with no space and no B'.format([self])"
                   rule: (type(self) == int || isQuantity(self))
                 - message: must not be negative; write a size such as 8Gi
                   rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) >= 0"
@@ -315,7 +323,9 @@ spec:
                 maxItems: 1024
                 type: array
               conditions:
-                description: "Ready, and Exceeded: whether reservations are above the total."
+                description: >-
+                  Ready; Exceeded, which says whether reservations are above the total; and
+                  Ineffective, while a setting seems to be a mistake.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

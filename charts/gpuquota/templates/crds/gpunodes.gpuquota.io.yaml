@@ -311,6 +311,9 @@ spec:
                   condition.
                 items:
                   properties:
+                    exclusive:
+                      description: A pod has it to itself, so no other pod can have what is left.
+                      type: boolean
                     healthy:
                       description: Whether its driver answers and reports no fault.
                       type: boolean

@@ -61,6 +61,25 @@ webhooks:
             list.exists(c,
               c.?resources.?limits.orValue({}).exists(name, name.startsWith('gpuquota.io/')) ||
               c.?resources.?requests.orValue({}).exists(name, name.startsWith('gpuquota.io/'))))
+  # An image's own NVIDIA_VISIBLE_DEVICES=all would give such a container every GPU.
+  - name: no-gpus.gpuquota.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # These pods need nothing of gpuquota, so an outage must not stop them.
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    clientConfig:
+      service: {name: gpuquota-operator, namespace: {{ .Release.Namespace | quote }}, path: /no-gpus}
+    namespaceSelector:
+      matchLabels: {gpuquota.io/compat: enabled}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    matchConditions:
+      - name: asks-for-zero-gpus
+        expression: >-
+          [object.spec.?containers.orValue([]), object.spec.?initContainers.orValue([])].exists(list,
+            list.exists(c, [c.?resources.?limits.orValue({})].exists(sizes,
+              sizes.exists(name, name.matches(r'^(nvidia\.com/|volcano\.sh/v)gpu') && sizes[name] == '0'))))
   # Nobody sees the warnings for a pod that a controller creates, so they are given for its template.
   - name: advice.gpuquota.io
     admissionReviewVersions: [v1]

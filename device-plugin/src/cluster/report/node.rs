@@ -32,6 +32,7 @@ pub(super) fn status(
             node.allocations.values().filter(|one| one.is_reserved() && one.gpus.contains(&gpu.id));
         let reserved = in_force.clone().map(|one| one.per_gpu).sum();
         GpuReport {
+            exclusive: in_force.clone().any(|one| one.exclusive),
             id: gpu.id.clone(),
             vendor: gpu.vendor.to_string(),
             model: gpu.model.clone(),

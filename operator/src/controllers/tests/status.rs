@@ -168,3 +168,35 @@ async fn a_report_with_no_lease_is_overdue_unless_the_kubelet_offers_slots() {
         assert_eq!(term.heartbeats.missed("n").is_some(), is_overdue, "{slots}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_quota_that_cannot_do_what_it_seems_to_says_so() {
+    let server = ApiServer::default();
+    server.join_team("team", "team");
+    let labels = |value| json!({"matchLabels": {"team": value}});
+    let quotas = [
+        (
+            key("team", "a"),
+            json!({"total": "4Gi", "perContainer": {"default": "8Gi"}}),
+            "DefaultAboveTotal",
+        ),
+        (key("team", "b"), json!({"selector": labels("typo")}), "SelectsNoPod"),
+        (key("team", "c"), json!({"total": "4Gi"}), ""),
+        (key("empty", "d"), json!({"selector": labels("typo")}), ""),
+        (key("", "e"), json!({"namespaceSelector": labels("typo")}), "SelectsNoNamespace"),
+        (key("", "f"), json!({"namespaceSelector": labels("team")}), ""),
+    ];
+    quotas.iter().for_each(|(key, spec, _)| server.add_quota(key, spec.clone()));
+    server.add_pod(&key("team", "pod"), 1, json!({}));
+    Leader::new(&server).during(pass(5)).await;
+    for (key, _, expected) in quotas {
+        let quota = server
+            .get(if key.namespace.is_empty() { CLUSTER_QUOTAS } else { QUOTAS }, &key)
+            .unwrap();
+        assert_eq!(
+            quota["status"]["conditions"][2]["reason"].as_str().unwrap_or_default(),
+            expected,
+            "{key:?}"
+        );
+    }
+}

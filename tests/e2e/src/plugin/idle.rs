@@ -1,18 +1,26 @@
 //! A pod that holds GPU memory and does nothing with it is shown, warned and evicted.
 
+use std::fs;
+
 use serde_json::json;
 
 use super::{gpuquota, holding};
-use crate::harness::{Space, assert_has, cluster, condition, items, pod, text, wait_for, with};
+use crate::harness::{
+    Remedy, Space, assert_has, cluster, condition, items, node_files::root_of, pod, run, text,
+    wait_for, with,
+};
 
 #[test]
 fn an_idle_pod_is_evicted_and_one_that_works_or_cannot_be_read_is_not() {
     let (_values, space) = (cluster::Values::set("agent.idleAfter=12s"), Space::new("idle"));
+    let busy = root_of("node-1").join("var/lib/nvidia/busy");
+    run("cc", "tests/e2e/src/plugin/busy.c -ldl -o").arg(busy.display()).succeeds();
+    let _removed = Remedy(|| fs::remove_file(&busy).unwrap());
     let on_amd =
         with(holding("rocm", "2Gi", "--vendor amd --allocate 1Gi"), "spec.nodeSelector", json!({}));
     space.create(&[
         holding("idle", "2Gi", "--allocate 1Gi"),
-        pod("busy", "2Gi", "exec /usr/local/nvidia/bin/busy-program"),
+        pod("busy", "2Gi", "exec /usr/local/nvidia/busy"),
         with(on_amd, "metadata.annotations", json!({"gpuquota.io/vendor": "amd"})),
     ]);
     space.wait_logs("busy", "working");

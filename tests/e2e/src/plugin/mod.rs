@@ -1,5 +1,6 @@
 //! `kubectl gpuquota`, as `make dist` builds it.
 
+mod advice;
 mod doctor;
 mod idle;
 mod report;

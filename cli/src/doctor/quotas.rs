@@ -1,0 +1,123 @@
+//! Checks that quotas bind as their owners would assume. Pure.
+
+use std::collections::BTreeSet;
+
+use gpuquota_crds::{
+    foreign::{self, Meaning},
+    names::{COMPAT_ENABLED, COMPAT_LABEL},
+};
+use gpuquota_size::Bytes;
+use k8s_openapi::{api::core::v1::ResourceQuota, apimachinery::pkg::apis::meta::v1::LabelSelector};
+use kube::{
+    ResourceExt,
+    api::DynamicObject,
+    core::{Selector, SelectorExt},
+};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{
+    finding::{Finding, Outcome, or_ok},
+    observe::{Observed, read},
+};
+use crate::page::count;
+
+pub(super) fn conditions(seen: &Observed) -> Outcome {
+    let quotas = read(&seen.quotas)?;
+    let with = |kind: &'static str, status: &'static str| {
+        quotas.iter().filter_map(move |quota| {
+            let conditions = quota.data["status"]["conditions"].as_array()?;
+            let found =
+                conditions.iter().find(|one| one["type"] == kind && one["status"] == status)?;
+            let place = quota.namespace().map_or("cluster quota ".into(), |it| format!("{it}/"));
+            Some(format!("{place}{}: {}", quota.name_any(), found["message"].as_str()?))
+        })
+    };
+    let troubles = [
+        Finding::fault(
+            "a quota cannot be read, so it admits none of its pods",
+            "kubectl edit gmq NAME -n NAMESPACE, or kubectl edit cgmq NAME",
+        )
+        .of(with("Ready", "False")),
+        Finding::warning(
+            "a quota's reservations are above its total",
+            "raise spec.total, or let pods finish",
+        )
+        .of(with("Exceeded", "True")),
+        Finding::warning(
+            "a quota has a setting that seems to be a mistake",
+            "correct its spec, or the labels that it selects by",
+        )
+        .of(with("Ineffective", "True")),
+    ];
+    or_ok(troubles, format!("{}, none unreadable", count(quotas.len(), "quota")))
+}
+
+pub(super) fn coverage(seen: &Observed) -> Outcome {
+    let namespaces = read(&seen.namespaces)?;
+    let quotas = read(&seen.quotas)?;
+    let spans = |quota: &DynamicObject, name: &str| match quota.namespace() {
+        Some(own) => own == name,
+        None => {
+            let selector =
+                LabelSelector::deserialize(&quota.data["spec"]["namespaceSelector"]).ok();
+            let selector = selector.and_then(|selector| Selector::try_from(selector).ok());
+            selector
+                .zip(namespaces.get(name))
+                .is_some_and(|(selector, labels)| selector.matches(labels))
+        }
+    };
+    let has_none = |name: &str| !quotas.iter().any(|quota| spans(quota, name));
+    let with_pods = read(&seen.pods)?.iter().filter_map(|(pod, _)| Some(pod.split_once('/')?.0));
+    let unbounded = with_pods.collect::<BTreeSet<_>>().into_iter().filter(|name| has_none(name));
+    let unbounded = Finding::warning(
+        "a namespace has GPU pods and no quota, so it can take every GPU",
+        "give it a GpuMemoryQuota, or make a ClusterGpuMemoryQuota whose namespaceSelector is {}",
+    )
+    .of(unbounded.map(Into::into));
+
+    let gpus = read(&seen.gpu_nodes)?.values().flat_map(|node| &node.gpus);
+    let largest = gpus.map(|gpu| gpu.usable_bytes).max().unwrap_or_default();
+    let translates = |name: &str| {
+        namespaces
+            .get(name)
+            .and_then(|labels| labels.get(COMPAT_LABEL))
+            .is_some_and(|it| it == COMPAT_ENABLED)
+    };
+    let old = read(&seen.resource_quotas)?
+        .iter()
+        .filter(|old| old.namespace().is_some_and(|it| translates(&it)));
+    or_ok(
+        [unbounded].into_iter().chain(old.map(|old| replacement(old, largest))),
+        "each namespace with GPU pods has a quota",
+    )
+}
+
+/// A number of GPUs counts as that many of the largest. Of several bounds, the tightest holds.
+fn replacement(old: &ResourceQuota, largest_gpu: Bytes) -> Option<Finding> {
+    let sizes = foreign::bounds(old).filter_map(|(_, meaning, amount)| match meaning {
+        Meaning::Mebibytes => Some(Bytes::mib(1).saturating_mul(amount)),
+        Meaning::Count => Some(largest_gpu.saturating_mul(amount)),
+        Meaning::Percentage => {
+            Some(Bytes::new(largest_gpu.saturating_mul(amount).get() / 100).floor_mib())
+        }
+        Meaning::ComputeShare | Meaning::ComputePriority => None,
+    });
+    let (total, name, namespace) = (sizes.min()?, old.name_any(), old.namespace()?);
+    let new = json!({
+        "apiVersion": "gpuquota.io/v1alpha1",
+        "kind": "GpuMemoryQuota",
+        "metadata": {"name": name, "namespace": namespace},
+        "spec": {"total": total.to_string()},
+    });
+    let keys: Vec<_> = foreign::bounds(old).map(|(key, ..)| key.as_str()).collect();
+    Some(Finding::warning(
+        format!(
+            "ResourceQuota {namespace}/{name} no longer bounds GPU pods, since they are translated"
+        ),
+        format!(
+            "run `echo '{new}' | kubectl apply -f -`, and remove {} from the ResourceQuota",
+            keys.join(" and ")
+        ),
+    ))
+}
