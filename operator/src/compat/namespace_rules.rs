@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use gpuquota_crds::{foreign, pod_request::requests};
 use gpuquota_size::Bytes;
 use k8s_openapi::{
-    api::core::v1::{LimitRange, LimitRangeItem, Pod, ResourceQuota},
+    api::core::v1::{Container, LimitRange, LimitRangeItem, Pod, ResourceQuota},
     apimachinery::pkg::api::resource::Quantity,
 };
 use kube::ResourceExt;
@@ -20,29 +20,28 @@ fn translated(amounts: &Amounts) -> impl Iterator<Item = (&String, u64)> {
     ours.filter_map(|(name, amount)| Some((name, amount.0.parse::<Bytes>().ok()?.get())))
 }
 
-/// Holds the pod as it was `given` to the ranges, and leaves a zero in `pod` for each name that they
-/// have. The API server would refuse a pod that lacks the name, or give it the default a second time.
-pub(crate) fn apply_limit_ranges(
-    ranges: &[LimitRange],
-    given: &Pod,
-    pod: &mut Value,
-) -> Result<(), String> {
+/// Holds the pod as it was `given` to the ranges. Where they have such names, it leaves a zero in `pod`
+/// for each that was taken out: the API server would refuse the pod, or give it the default a second time.
+pub(crate) fn apply_limit_ranges(ranges: &[LimitRange], given: &Pod, pod: &mut Value) -> Result<(), String> {
+    let mut has_old_names = false;
     for range in ranges {
         for item in range.spec.iter().flat_map(|spec| &spec.limits) {
-            check(item, given)
-                .map_err(|fault| format!("LimitRange {}: {fault}", range.name_any()))?;
-            let named =
-                [&item.max, &item.default, &item.default_request].into_iter().flat_map(translated);
-            for (name, _) in named {
-                for declared in requests(given) {
-                    let resources = &mut pod["spec"][declared.list][declared.index]["resources"];
-                    (resources["limits"][name], resources["requests"][name]) =
-                        (json!("0"), json!("0"));
-                }
-            }
+            check(item, given).map_err(|fault| format!("LimitRange {}: {fault}", range.name_any()))?;
+            let mut named = [&item.max, &item.default, &item.default_request].into_iter().flat_map(translated);
+            has_old_names |= named.next().is_some();
+        }
+    }
+    for declared in requests(given).filter(|_| has_old_names) {
+        for (name, _) in stated(declared.container) {
+            let resources = &mut pod["spec"][declared.list][declared.index]["resources"];
+            (resources["limits"][name], resources["requests"][name]) = (json!("0"), json!("0"));
         }
     }
     Ok(())
+}
+
+fn stated(container: &Container) -> impl Iterator<Item = (&String, u64)> {
+    container.resources.iter().flat_map(|all| translated(&all.limits).chain(translated(&all.requests)))
 }
 
 fn check(item: &LimitRangeItem, given: &Pod) -> Result<(), String> {
@@ -55,10 +54,8 @@ fn check(item: &LimitRangeItem, given: &Pod) -> Result<(), String> {
     }
     for (name, most) in translated(&item.max) {
         let amounts = requests(given).map(|declared| {
-            let resources = declared.container.resources.iter();
-            let stated =
-                resources.flat_map(|all| translated(&all.limits).chain(translated(&all.requests)));
-            stated.filter(|(key, _)| *key == name).map(|(_, amount)| amount).max().unwrap_or(0)
+            let own = stated(declared.container).filter(|(key, _)| *key == name);
+            own.map(|(_, amount)| amount).max().unwrap_or(0)
         });
         let asked = match item.type_.as_str() {
             "Container" => amounts.max().unwrap_or(0),

@@ -452,6 +452,9 @@ fn a_limit_range_bounds_what_was_asked_for_and_still_finds_its_names() {
     let kept = under(most("Container", "nvidia.com/gpumem", "3000"), &given).unwrap();
     assert_eq!(kept["spec"]["containers"][0]["resources"]["requests"]["nvidia.com/gpumem"], "0");
     assert_eq!(translate(&kept).unwrap().pod, kept);
+    let off = asking(json!({"nvidia.com/gpu": "0", "nvidia.com/gpumem": "1k"}));
+    let off = under(most("Container", "nvidia.com/gpumem", "3000"), &off).unwrap();
+    assert!(translate(&off).unwrap().outcomes.is_empty());
     for (item, cause) in [
         (most("Container", "nvidia.com/gpumem", "2999"), "a container may have at most 2999"),
         (most("Pod", "nvidia.com/gpu", "1"), "this one asks for 2"),

@@ -222,9 +222,12 @@ impl Webhook {
                 .map_err(|cause| format!("{cause} ({})", translated.outcomes.join("; ")))?;
             accepted.pod = reviewed.pod;
             accepted.warnings.extend(reviewed.warnings);
+        }
+        if accepted.pod != *pod {
             let (ranges, quotas) = tokio::try_join!(self.rules(namespace), self.rules(namespace))?;
             namespace_rules::apply_limit_ranges(&ranges, &subset::pod(pod)?, &mut accepted.pod)?;
-            accepted.warnings.extend(namespace_rules::quota_warnings(&quotas));
+            let uncounted = namespace_rules::quota_warnings(&quotas);
+            accepted.warnings.extend(uncounted.filter(|_| !translated.outcomes.is_empty()));
         }
         compat::note_warnings(&mut accepted.pod, &accepted.warnings);
         Ok(accepted)
