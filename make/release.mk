@@ -1,4 +1,4 @@
-# What users get. docs/install.md describes the artefacts and these variables.
+# What users get. docs/guides/install.md describes the artefacts and these variables.
 
 DIST := dist
 PREFIX ?= /usr/local

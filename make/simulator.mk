@@ -66,7 +66,7 @@ $(TARGET_DIR)/bench/libinstant.so: benches/limiter/instant.c
 	mkdir -p $(@D)
 	$(CC) -O2 -Wall -Werror -shared -fPIC -o $@ $<
 
-# BENCH takes more options, such as a peer: see docs/performance.md.
+# BENCH takes more options, such as a peer: see docs/internals/performance.md.
 bench-limiter: gpusim limiter $(TARGET_DIR)/bench/libempty.so $(TARGET_DIR)/bench/libinstant.so
 	cargo run --locked --release -p gpuquota-bench -- --gpusim $(GPUSIM) --limiter $(LIMITER_LIBRARY) \
 		--empty-library $(TARGET_DIR)/bench/libempty.so --instant-kernel $(TARGET_DIR)/bench/libinstant.so $(BENCH)

@@ -1,4 +1,4 @@
-# Long runs with faults. docs/local-cluster.md describes SOAK_SEED, SOAK_PODS and SOAK_SECONDS.
+# Long runs with faults. docs/internals/local-cluster.md describes SOAK_SEED, SOAK_PODS and SOAK_SECONDS.
 
 SOAKS := soak-churn soak-teams soak-faults soak-pause
 

@@ -1,4 +1,4 @@
-# From the last release to this build, and back. docs/local-cluster.md describes these targets.
+# From the last release to this build, and back. docs/internals/local-cluster.md describes these targets.
 
 # The commit of the last release. A new release moves it, and runs `make release-fixtures`.
 LAST_RELEASE := 0cd9c32b12a91a0128627c2e8ead3fdb63a51288

@@ -59,7 +59,7 @@ enum Command {
     Queue(queue::Args),
     /// Say why a pod or workload waits, was denied or was killed, and what to change
     Explain(explain::Args),
-    /// Change a container's ceiling, and wait until it is in force
+    /// Change a container's limit, and wait until it is in force
     Resize(resize::Args),
     /// Suggest a reservation for each workload, from its pods' peaks
     Recommend(recommend::Args),

@@ -35,13 +35,13 @@ pub(crate) struct Args {
     /// NAME or pod/NAME
     #[arg(value_parser = pod_name)]
     pod: String,
-    /// The new ceiling, over all of the container's GPUs, such as 12Gi
+    /// The new limit, over all of the container's GPUs, such as 12Gi
     #[arg(value_parser = parse_limit)]
     size: Bytes,
     /// The container, where several have GPU memory
     #[arg(short, long)]
     container: Option<String>,
-    /// How long to wait for the ceiling to be in force; 0 does not wait
+    /// How long to wait for the limit to be in force; 0 does not wait
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = duration)]
     timeout: Duration,
     #[command(flatten)]
@@ -75,7 +75,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let api = Selection::default().api::<Pod>(&cluster);
     let patched =
         cluster.ask(api.patch(&args.pod, &PatchParams::default(), &Patch::Merge(patch))).await;
-    let patched = patched.context("the ceiling is unchanged")?;
+    let patched = patched.context("the limit is unchanged")?;
 
     let outcome = if before.node.is_none() {
         "will have it when it starts"
@@ -139,7 +139,7 @@ pub(crate) fn in_force(pod: &Pod, usage: &Usage, size: Bytes) -> anyhow::Result<
     let others = pod_limits::headroom(&with(usage.reserved_bytes), None).unwrap_or_default();
     let room = most.saturating_sub(reserved.saturating_add(others));
     bail!(
-        "container {} may have a ceiling of at most {}: the pod's ceilings may add up to {most}, {}. \
+        "container {} may have a limit of at most {}: the pod's limits may add up to {most}, {}. \
          That was fixed when it was admitted, so for {size} raise spec.perPod.maxLimit \
          (`kubectl get gmq -n {}`) and recreate the pod",
         usage.container,
@@ -164,12 +164,11 @@ async fn wait(
     while let Some(hindrance) = hindrance(patched, &pod, before, limit)? {
         if Instant::now() >= deadline {
             let timeout = humantime::format_duration(timeout);
-            bail!("the ceiling is set, and after {timeout} status does not show it: {hindrance}");
+            bail!("the limit is set, and after {timeout} status does not show it: {hindrance}");
         }
         sleep(POLL).await;
-        pod = one_pod(cluster, &before.pod)
-            .await
-            .context("the ceiling is set, but the wait failed")?;
+        pod =
+            one_pod(cluster, &before.pod).await.context("the limit is set, but the wait failed")?;
     }
     Ok(())
 }
@@ -181,9 +180,9 @@ fn hindrance(
     before: &Usage,
     limit: Bytes,
 ) -> anyhow::Result<Option<String>> {
-    ensure!(now.uid() == patched.uid(), "the pod was replaced before the ceiling was in force");
+    ensure!(now.uid() == patched.uid(), "the pod was replaced before the limit was in force");
     let [set, current] = [patched, now].map(|pod| pod.annotations().get(&annotation(before)));
-    ensure!(set == current, "someone else has changed the ceiling meanwhile");
+    ensure!(set == current, "someone else has changed the limit meanwhile");
     let usage = choose(now, Some(&before.container))?;
     Ok(match usage.status {
         Status::AgentUnreachable => {
@@ -215,7 +214,7 @@ fn caveats(pod: &Pod, usage: &Usage, limit: Bytes) -> Vec<String> {
         caveats.push(format!("It still reserves {reserved}, which is fixed for the pod's life."));
     }
     if !workload.is_bare() {
-        caveats.push(format!("Other pods of {workload} keep the ceiling in its template."));
+        caveats.push(format!("Other pods of {workload} keep the limit in its template."));
     }
     caveats
 }

@@ -167,7 +167,7 @@ pub struct ContainerReport {
     /// What it may hold now: its reservation and its loan.
     #[schemars(with = "i64")]
     pub granted_bytes: Bytes,
-    /// Its ceiling: the most that it may allocate up to.
+    /// Its limit: the most that it may allocate up to.
     #[schemars(with = "i64")]
     pub limit_bytes: Bytes,
     /// What it holds, overhead included.

@@ -130,7 +130,7 @@ pub struct PerPod {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(extend("x-kubernetes-validations" = bound_rules()))]
     pub max: Option<Size>,
-    /// The most that one pod's ceilings may add up to. Unset allows none above a reservation.
+    /// The most that one pod's limits may add up to. Unset allows none above a reservation.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(extend("x-kubernetes-validations" = bound_rules()))]
     pub max_limit: Option<Size>,
@@ -170,7 +170,7 @@ pub struct QuotaStatus {
         "x-kubernetes-list-map-keys" = ["type"],
     ))]
     pub conditions: Vec<Condition>,
-    /// Pods whose gate is about to be lifted. They count, so that no other leader reuses the room.
+    /// Pods whose gate is about to be removed. They count, so that no other leader reuses the room.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1024))]
     pub admitting: Vec<Claim>,
@@ -190,7 +190,7 @@ pub struct Claim {
     /// The pod's UID.
     #[schemars(length(max = 64))]
     pub uid: String,
-    /// The gate is lifted only at this version of the pod, so any change to it voids the claim.
+    /// The gate is removed only at this version of the pod, so any change to it voids the claim.
     #[schemars(length(max = 64))]
     pub resource_version: String,
     /// The pod counts in another member of the cohort, and not in this quota.

@@ -2,7 +2,7 @@
 //!
 //! The *limits* file says what the container may hold, and is read-only inside it. The *ledger*
 //! says what each of its processes holds, and is writable by all of them. [`Folder`] is the view
-//! from outside, and [`member`] the view from inside. docs/limiter.md has the formats.
+//! from outside, and [`member`] the view from inside. docs/internals/limiter.md has the formats.
 //!
 //! ```
 //! use gpuquota_ledger::Folder;

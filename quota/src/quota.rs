@@ -171,9 +171,9 @@ impl Quota {
             let more = if self.cohort.is_some() { " plus spec.overQuotaLimit" } else { "" };
             format!("asked {reservation}, above spec.total{more} of {total}; ask for less")
         } else if let Some(most) = above(limit, max_limit) {
-            format!("ceilings of {limit} are above spec.perPod.maxLimit of {most}; lower them")
+            format!("limits of {limit} are above spec.perPod.maxLimit of {most}; lower them")
         } else if limit > reservation && max_limit.is_none() {
-            "a ceiling above the reservation needs spec.perPod.maxLimit; remove the ceiling".into()
+            "a limit above the reservation needs spec.perPod.maxLimit; remove the limit".into()
         } else if exclusive && !allow_exclusive {
             format!("spec.allowExclusive is false; remove {EXCLUSIVE_ANNOTATION}")
         } else {

@@ -1,4 +1,4 @@
-//! The limiter's own cost on the simulated driver. docs/performance.md has the method.
+//! The limiter's own cost on the simulated driver. docs/internals/performance.md has the method.
 
 #![allow(unsafe_code, reason = "driver bindings and seccomp")]
 

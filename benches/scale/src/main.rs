@@ -1,6 +1,6 @@
 //! Measures gpuquota on the local cluster, enlarged with nodes that are only API objects.
 //!
-//! `make bench-scale` gives each scenario a new cluster. docs/performance.md has the method.
+//! `make bench-scale` gives each scenario a new cluster. docs/internals/performance.md has the method.
 
 mod accounting;
 mod admin;

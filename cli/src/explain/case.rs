@@ -11,7 +11,7 @@ pub(super) const DOCTOR: &str =
 
 #[derive(Debug, Serialize)]
 pub(super) struct Explanation {
-    /// A heading in docs/troubleshooting.md.
+    /// A heading in docs/guides/troubleshooting.md.
     pub reason: String,
     pub cause: String,
     pub fixes: Vec<String>,

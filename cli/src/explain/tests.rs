@@ -10,7 +10,7 @@ fn explained(pod: PodBuilder, events: &[Event], reasons: &[&str]) -> String {
     let pod = pod.build();
     let found = Case { pod: &pod, events, usages: Usage::of(&pod) }.explain();
     assert_eq!(found.iter().map(|one| &one.reason).collect::<Vec<_>>(), reasons);
-    let manual = include_str!("../../../docs/troubleshooting.md");
+    let manual = include_str!("../../../docs/guides/troubleshooting.md");
     assert!(reasons.iter().all(|reason| manual.contains(&format!("`{reason}`"))), "{reasons:?}");
     page(&[], &found, false, Screen::default()).draw(Screen::default())
 }

@@ -11,8 +11,8 @@ fn the_api_reference_matches_the_types() {
         "# API reference\n\n\
          <!-- Generated from crds/src by `make crds`. Do not edit. -->\n\n\
          A `size` is a Kubernetes quantity such as `8Gi`. In a spec it is from `{MIN_SIZE}` to `{MAX_SIZE}`, and a bound may \
-         also be 0.\nA pod's resources and annotations are in [pods-and-quotas](../pods-and-quotas.md), and its conditions in\n\
-         [status](../status.md).\n"
+         also be 0.\nA pod's resources and annotations are in [pods-and-quotas](pods-and-quotas.md), and its conditions in\n\
+         [status](status.md).\n"
     );
     for crd in gpuquota_crds::definitions() {
         page += &section(&json!(crd.spec));

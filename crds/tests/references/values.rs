@@ -34,7 +34,7 @@ fn the_values_reference_matches_the_chart() {
     let mut page = format!(
         "# Chart values\n\n\
          <!-- Generated from charts/gpuquota/values.yaml by `make crds`. Do not edit. -->\n\n\
-         Helm refuses a key that is not listed here. [install](../install.md) says which values a cluster needs.\n\n{}",
+         Helm refuses a key that is not listed here. [install](../guides/install.md) says which values a cluster needs.\n\n{}",
         table_head(&["Value", "Default", "Meaning"])
     );
     for (path, comment) in commented_keys() {

@@ -175,7 +175,7 @@ impl Obstacle {
     }
 
     pub(super) fn unwritable(error: &str) -> Self {
-        let message = format!("the agent cannot write its state folder: {error}");
+        let message = format!("the agent cannot write its state directory: {error}");
         Self { cause: Cause::StateDirectoryUnwritable, message }
     }
 }

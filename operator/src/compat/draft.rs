@@ -53,7 +53,7 @@ impl Draft {
             }
             if limit > share.total() {
                 self.annotate(&key, limit);
-                outcome = format!("{outcome}, with a ceiling of {limit}");
+                outcome = format!("{outcome}, with a limit of {limit}");
             }
         }
         Ok(outcome)

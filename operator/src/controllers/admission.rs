@@ -3,7 +3,7 @@
 //! No lease is needed for this to be safe. A gate is removed only after every quota that the pod
 //! depends on has recorded a claim for it, and a plan that admits reads the quotas first and the
 //! pods second. So each pod that another leader admits is among the pods read, or among the claims
-//! read, or its claim makes our own write to a quota fail. docs/architecture.md has the argument.
+//! read, or its claim makes our own write to a quota fail. docs/internals/architecture.md has the argument.
 //!
 //! The pods are read from the API server only where another has written a quota since the cache
 //! was last seen to hold all of that quota's pods. Otherwise every admission since has been ours.

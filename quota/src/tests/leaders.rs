@@ -1,6 +1,6 @@
 //! A model check of rule 2: every interleaving of two leaders' reads and writes, with the real plan.
 //!
-//! The model is the protocol of docs/architecture.md. A leader may stop for ever at any step.
+//! The model is the protocol of docs/internals/architecture.md. A leader may stop for ever at any step.
 
 use std::collections::HashSet;
 

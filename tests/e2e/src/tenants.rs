@@ -33,7 +33,7 @@ fn a_tenant_cannot_lift_the_gate_or_forge_the_record() {
     };
     let annotate = |key: &str, value: Value| json!({"metadata": {"annotations": {key: value}}});
     patch("queued", json!({"spec": {"schedulingGates": null}}))
-        .fails_with("only gpuquota lifts the gate");
+        .fails_with("only gpuquota removes the gate");
     patch("queued", json!({"metadata": {"labels": null}}))
         .fails_with("the label gpuquota.io/managed is fixed");
     patch("queued", annotate("gpuquota.io/exclusive", json!("true"))).fails_with("is fixed");

@@ -168,7 +168,7 @@ spec:
                       rule: "!(type(self) == int || isQuantity(self)) || !(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isGreaterThan(quantity('1Pi'))"
                   maxLimit:
                     description: >-
-                      The most that one pod's ceilings may add up to. Unset allows none above a
+                      The most that one pod's limits may add up to. Unset allows none above a
                       reservation.
                     maxLength: 32
                     nullable: true
@@ -289,7 +289,7 @@ spec:
             properties:
               admitting:
                 description: >-
-                  Pods whose gate is about to be lifted. They count, so that no other leader
+                  Pods whose gate is about to be removed. They count, so that no other leader
                   reuses the room.
                 items:
                   properties:
@@ -308,7 +308,7 @@ spec:
                       x-kubernetes-int-or-string: true
                     resourceVersion:
                       description: >-
-                        The gate is lifted only at this version of the pod, so any change to it voids
+                        The gate is removed only at this version of the pod, so any change to it voids
                         the claim.
                       maxLength: 64
                       type: string

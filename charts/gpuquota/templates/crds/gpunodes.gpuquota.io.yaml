@@ -240,7 +240,7 @@ spec:
                         type: string
                       type: array
                     limitBytes:
-                      description: "Its ceiling: the most that it may allocate up to."
+                      description: "Its limit: the most that it may allocate up to."
                       format: int64
                       type: integer
                     namespace:

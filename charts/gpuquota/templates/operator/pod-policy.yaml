@@ -51,7 +51,7 @@ spec:
         !oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'gpuquota.io/quota') ||
         object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'gpuquota.io/quota')
       reason: Forbidden
-      message: only gpuquota lifts the gate gpuquota.io/quota; the pod starts when its quota has room
+      message: only gpuquota removes the gate gpuquota.io/quota; the pod starts when its quota has room
     - expression: size(variables.changedAnnotations) == 0
       reason: Forbidden
       messageExpression: "'the annotation ' + variables.changedAnnotations[0] + ' is fixed when the pod is created'"
@@ -72,7 +72,7 @@ spec:
         quantity(variables.before['record.gpuquota.io/max-limit']).asApproximateFloat()
       reason: Forbidden
       messageExpression: >-
-        'the ceilings of this pod may add up to at most ' + variables.before['record.gpuquota.io/max-limit'] +
+        'the limits of this pod may add up to at most ' + variables.before['record.gpuquota.io/max-limit'] +
         ', by the perPod.maxLimit of the quotas that admitted it'
     # A kubelet's status writes must never be refused.
     - expression: >-

@@ -97,7 +97,7 @@ fn describe(folder: &Path, gpu: &str) -> Option<Process> {
     })
 }
 
-/// By the layout in docs/limiter.md, and not by the code that is being judged.
+/// By the layout in docs/internals/limiter.md, and not by the code that is being judged.
 fn grant(folder: &Path, gpu: &str) -> Option<Bytes> {
     let limits = fs::read(folder.join("root/etc/gpuquota/limits")).ok()?;
     let names_it = |entry: &&[u8]| entry.split(|&byte| byte == 0).next() == Some(gpu.as_bytes());

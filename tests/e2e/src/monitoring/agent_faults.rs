@@ -77,7 +77,7 @@ fn on_a_full_disk_old_pods_keep_their_limits_and_new_ones_wait_even_through_a_re
     cluster::on_node("node-1", &fill).fails_with("No space left");
 
     space.create(&[pod("new", "2Gi", "gpuquota probe --allocate 1Gi --allocate 1Gi; true")]);
-    space.wait_event("new", "cannot write its state folder");
+    space.wait_event("new", "cannot write its state directory");
     cluster::restart_agent("node-1");
     wait_for_text(r#"gpuquota_agent_unsaved_containers{node="node-1"} 1"#, agent_metrics);
     space.exec("old", "gpuquota probe --allocate 2Gi").fails_with("denied");

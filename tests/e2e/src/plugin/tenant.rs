@@ -81,7 +81,7 @@ fn resizes(space: &Space) {
     assert_has(&as_tenant(space, "resize pod/denied 7Gi --timeout 4m").succeeds(), "in force");
     space.exec("denied", "gpuquota probe --allocate 3Gi").succeeds();
     assert!(lines.any(|line| line.contains("7Gi")));
-    as_tenant(space, "resize denied 13Gi").fails_with("a ceiling of at most 12Gi");
+    as_tenant(space, "resize denied 13Gi").fails_with("a limit of at most 12Gi");
     as_tenant(space, "resize denied 8").fails_with("did you mean 8Gi?");
     as_tenant(space, "resize done 8Gi").fails_with("has finished");
     assert_has(&as_tenant(space, "resize late 9Gi").succeeds(), "when it starts");

@@ -125,7 +125,7 @@ pub(super) const WHAT_MUST_HOLD: &[Section] = &[
     (
         "4. A limit comes from a read-only file, and a ledger harms only its own container",
         &[
-            ("driver readings of a limited container were within its ceiling", gpus::limits_hold),
+            ("driver readings of a limited container were within its limit", gpus::limits_hold),
             (
                 "containers that asked for too much, some with forged limits, were denied",
                 containers::excess_is_denied,
