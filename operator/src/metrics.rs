@@ -159,7 +159,7 @@ fn usage_columns() -> [Column<Totals>; 4] {
     [
         Column::counter(
             "gpuquota_usage_reserved_byte_seconds_total",
-            "Memory reserved, over time, as `report` has it. It starts from zero with each month in UTC.",
+            "Memory reserved, over time, as `report` has it. It starts from zero with each month in UTC, and leaves out what is counted after its month has ended.",
             |totals: &Totals| bytes(totals.reserved),
         ),
         Column::counter(

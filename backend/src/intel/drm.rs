@@ -16,6 +16,8 @@ use crate::{
     source::Source,
 };
 
+const KERNEL_RELEASE: &str = "/proc/sys/kernel/osrelease";
+
 #[derive(Debug)]
 struct Drm {
     dmem: Dmem,
@@ -41,6 +43,12 @@ pub(super) fn open(config: &InventoryConfig) -> Result<Box<dyn Source>> {
     }))
 }
 
+/// Before Linux 6.16, xe adds to a client's cycles only when it leaves the engine, so the busiest look idle.
+fn counts_running_work(release: &str) -> bool {
+    let numbers = release.split(['.', '-']).take(2).map(|part| part.parse().unwrap_or(0));
+    numbers.ge([6, 16])
+}
+
 /// Those whose render node this process has.
 fn cards() -> Vec<Card> {
     let listed = numbered(Path::new(DRM_CLASS), "renderD").unwrap_or_default();
@@ -59,7 +67,12 @@ impl Source for Drm {
     }
 
     fn activity(&self, gpu: &GpuInfo) -> Result<Activity> {
-        ask(gpu, |card| Ok(self.clients.activity(&card.address)))
+        ask(gpu, |card| match card.driver {
+            KernelDriver::Xe if !counts_running_work(&text(Path::new(KERNEL_RELEASE))?) => {
+                Err(io::Error::other("xe does not count work that is still running"))
+            }
+            _ => Ok(self.clients.activity(&card.address)),
+        })
     }
 
     /// xe fails every ioctl for a GPU that is lost or wedged, and i915 only for one that is lost.
@@ -140,5 +153,14 @@ impl Drm {
             device_nodes: vec![card.render_node.clone()],
             other_names: drm_names(&card.render_node),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn xes_cycles_are_trusted_from_linux_6_16() {
+        let releases = ["6.8.0-51-generic", "6.15.11", "6.16-rc7", "7.0.1", ""];
+        assert_eq!(releases.map(super::counts_running_work), [false, false, true, true, false]);
     }
 }

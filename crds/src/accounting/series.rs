@@ -37,6 +37,11 @@ impl SeriesKey {
     pub fn bounded(mut self) -> Self {
         self.quotas.truncate(Self::MAX_QUOTAS);
         for name in self.quotas.iter_mut().chain([&mut self.workload, &mut self.model]) {
+            // The API server would store each of these as up to six bytes.
+            *name = name.replace(
+                |letter: char| letter.is_control() || "<>&\"\\\u{2028}\u{2029}".contains(letter),
+                "?",
+            );
             name.truncate(name.floor_char_boundary(Self::MAX_NAME));
         }
         self

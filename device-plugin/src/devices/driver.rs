@@ -1,7 +1,7 @@
 //! Reading one vendor's driver. Everything here may block.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -46,6 +46,8 @@ pub(super) struct Driver {
     /// By GPU.
     activity: HashMap<String, GpuActivity>,
     activity_read: Option<Instant>,
+    /// The processes that had worked by the last look, and could not be found.
+    unplaced: HashSet<u32>,
 }
 
 impl Driver {
@@ -72,6 +74,7 @@ impl Driver {
             links_read,
             activity: HashMap::new(),
             activity_read: None,
+            unplaced: HashSet::new(),
         }
     }
 
@@ -108,8 +111,19 @@ impl Driver {
     fn read_activity(&mut self) {
         let at = *self.activity_read.insert(Instant::now());
         let sound = self.known.iter().filter(|gpu| self.sound.contains_key(&gpu.id));
+        let unplaced_before = std::mem::take(&mut self.unplaced);
         let looks = sound.filter_map(|gpu| {
             let pids = self.inventory.as_ref().ok()?.activity(gpu).ok()?;
+            let unplaced = pids.active.iter().filter(|&&pid| !self.processes.is_placed(pid));
+            self.unplaced.extend(unplaced);
+            // One that works on has not ended. It is in a PID namespace that we cannot see, and may be anybody's.
+            if pids
+                .active
+                .iter()
+                .any(|pid| self.unplaced.contains(pid) && unplaced_before.contains(pid))
+            {
+                return None;
+            }
             let [active, unknown] =
                 [pids.active, pids.unknown].map(|it| self.processes.owners(&it));
             Some((gpu.id.clone(), GpuActivity { at, active, unknown }))

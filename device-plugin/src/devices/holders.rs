@@ -63,6 +63,10 @@ impl ProcessCache {
         Some(holders.into_iter().map(placed).collect())
     }
 
+    pub(super) fn is_placed(&mut self, pid: u32) -> bool {
+        self.find(pid).is_some()
+    }
+
     /// Leaves out those that have ended.
     pub(super) fn owners(&mut self, pids: &[u32]) -> Vec<Owner> {
         let found = pids.iter().filter_map(|&pid| self.find(pid));

@@ -29,6 +29,8 @@ const READING_LASTS: Duration = Duration::from_secs(5);
 const MAX_OPEN: usize = 4096;
 /// A longer pause means that the clock was set.
 const LONGEST_PAUSE: Duration = Duration::from_hours(24 * 92);
+/// etcd takes 1.5 MiB. The largest batch has half of this.
+const MAX_PUBLISHED: usize = 1 << 20;
 const DAY_MILLIS: i64 = 86_400_000;
 
 /// Nodes have this file, so a change here needs a new version and a migration.
@@ -191,12 +193,20 @@ impl Meter {
     /// It may be published only once this very meter has been saved.
     pub(crate) fn spec(&self, node: &str, now: Timestamp) -> MeterSpec {
         let running = self.running.values().map(|run| &run.namespace);
-        let open: BTreeSet<_> = running.chain(self.open.iter().map(|it| &it.namespace)).collect();
+        let mut size = 0;
+        let fitting = self.sealed.iter().take_while(|batch| {
+            size += serde_json::to_vec(batch).map_or(0, |json| json.len());
+            size <= MAX_PUBLISHED
+        });
+        let (batches, later) = self.sealed.split_at(fitting.count());
+        let waiting = later.iter().flat_map(|batch| &batch.entries).map(|it| &it.namespace);
+        let unsealed = self.open.iter().map(|it| &it.namespace);
+        let open: BTreeSet<_> = running.chain(unsealed).chain(waiting).collect();
         MeterSpec {
             node: node.into(),
             published: Time(now),
             open: open.into_iter().take(MeterSpec::MAX_OPEN).cloned().collect(),
-            batches: self.sealed.clone(),
+            batches: batches.into(),
         }
     }
 }

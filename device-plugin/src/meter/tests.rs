@@ -121,6 +121,20 @@ fn while_nothing_is_counted_the_meter_stays_bounded_and_loses_only_names() {
 }
 
 #[test]
+fn names_of_any_length_never_make_a_meter_too_large_to_publish() {
+    let mut meter = started("02T10:00:00");
+    for pod in 0..MAX_BATCHES * MAX_BATCH_ENTRIES {
+        let mut rates = running("a");
+        rates[0].labels = Some((format!("{pod}{}", "<".repeat(999)), vec!["q".repeat(999); 99]));
+        meter.count(rates, SECOND, at("02T10:00:01"));
+    }
+    meter.seal(0);
+    let spec = meter.spec("n", at("02T10:00:01"));
+    let json = serde_json::to_string(&spec).unwrap();
+    assert!(!spec.batches.is_empty() && json.len() < 1_100_000 && !json.contains('<'));
+}
+
+#[test]
 fn a_version_1_file_opens_whole() {
     let key = r#"{"workload":"job/j","container":"main","model":"T4","quotas":["team/all"]}"#;
     let totals = r#"{"reserved":4,"used":3,"lent":2,"unmeasured":1}"#;

@@ -47,7 +47,9 @@ fn next(one: &Allocation, reading: &Reading, now: Instant) -> Idleness {
     let since = last.since.filter(|_| is_continuous && signs == last.signs).unwrap_or(now);
     let worked = looks.iter().filter(|look| look.active.iter().any(is_own)).map(|look| look.at);
     let since = worked.fold(since, Instant::max);
-    Idleness { since: Some(since), unknown_since: None, checked: Some(now), signs }
+    // One late reading does no harm, but a driver that lists no processes shows no work either.
+    let checked = held.map(|_| now).or(last.checked);
+    Idleness { since: Some(since), unknown_since: None, checked, signs }
 }
 
 #[cfg(test)]

@@ -30,15 +30,19 @@ pub(super) async fn update(term: &Term) -> kube::Result<MonthToDate> {
     let records = Collection::of::<ClusterGpuUsageRecord>(&term.client, None);
     for listed in expire::<ClusterGpuUsageRecord>(term, oldest).await? {
         let Some((namespace, month)) = listed.name.split_once('.') else { continue };
-        let has_users = term.cache.teams.namespace(namespace).is_some_and(|it| !it.is_terminating);
+        let info = term.cache.teams.namespace(namespace).filter(|it| !it.is_terminating);
+        // An earlier namespace of the same name may have been another team's.
+        let Some(first_day) = info.map(|it| day_of(it.created.unwrap_or_default())) else {
+            continue;
+        };
         let is_current =
             copied.get(&(Some(namespace.into()), month.into())) == listed.version.as_ref();
-        // A later namespace of the same name is not given the months before it.
-        let is_recent = listed.month >= this_month.before(1);
-        if has_users && is_recent && !is_current {
+        if listed.month >= Month::of(first_day) && !is_current {
             let Some(record) = found(records.get(&listed.name).await)? else { continue };
             // Whatever refuses one namespace's copy must not keep the others from theirs.
-            if let Err(error) = copy(term, record).await {
+            if let Err(error) =
+                copy(term, record, |day| listed.month.day(day) >= Some(first_day)).await
+            {
                 warn!(namespace, error = brief(&error), "cannot write a GpuUsageRecord");
             }
         }
@@ -86,8 +90,17 @@ async fn expire<K: Resource<DynamicType = ()>>(
     Ok(listed)
 }
 
-async fn copy(term: &Term, record: ClusterGpuUsageRecord) -> kube::Result<()> {
-    let ClusterGpuUsageRecord { metadata, spec } = record;
+async fn copy(
+    term: &Term,
+    record: ClusterGpuUsageRecord,
+    is_own: impl Fn(i8) -> bool,
+) -> kube::Result<()> {
+    let ClusterGpuUsageRecord { metadata, mut spec } = record;
+    spec.gaps.retain(|&day| is_own(day));
+    spec.series.retain_mut(|series| {
+        series.days.0.retain(|&day, _| is_own(day));
+        !series.days.0.is_empty()
+    });
     let copy = json!({
         "apiVersion": GpuUsageRecord::api_version(&()),
         "kind": GpuUsageRecord::kind(&()),

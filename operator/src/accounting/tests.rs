@@ -152,7 +152,9 @@ async fn namespaces_that_exist_get_copies_and_thirteen_months_are_kept() {
     let entries = [("a", TODAY), ("deleted", TODAY), ("a", "2026-01-01")];
     publish(&server, "n", [(1, entries.map(|(name, day)| entry(name, day, "w", 1)).into())]);
     let mut term = leader(&server, 0, &["n"]);
-    let namespace: NamespaceFields = serde_json::from_value(json!({"metadata": {}})).unwrap();
+    let namespace: NamespaceFields =
+        serde_json::from_value(json!({"metadata": {"creationTimestamp": "2026-02-01T09:00:00Z"}}))
+            .unwrap();
     term.update(&key("", "a"), namespace);
     round::run(&term).await.unwrap();
     copies::update(&term).await.unwrap();

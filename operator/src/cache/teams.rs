@@ -7,6 +7,7 @@ use std::{
 };
 
 use gpuquota_quota::{Domain, Labels, domains};
+use k8s_openapi::jiff::Timestamp;
 
 use super::version::is_older;
 use crate::{quota::QuotaObject, subset::Metadata};
@@ -23,6 +24,7 @@ pub(crate) struct NamespaceInfo {
     pub labels: Labels,
     pub resource_version: String,
     pub is_terminating: bool,
+    pub created: Option<Timestamp>,
 }
 
 #[derive(Default)]
@@ -42,6 +44,7 @@ impl From<Metadata> for NamespaceInfo {
             labels: metadata.labels.unwrap_or_default(),
             resource_version: metadata.resource_version.unwrap_or_default(),
             is_terminating: metadata.deletion_timestamp.is_some(),
+            created: metadata.creation_timestamp.map(|time| time.0),
         }
     }
 }

@@ -22,12 +22,18 @@ fn translated(amounts: &Amounts) -> impl Iterator<Item = (&String, u64)> {
 
 /// Holds the pod as it was `given` to the ranges. Where they have such names, it leaves a zero in `pod`
 /// for each that was taken out: the API server would refuse the pod, or give it the default a second time.
-pub(crate) fn apply_limit_ranges(ranges: &[LimitRange], given: &Pod, pod: &mut Value) -> Result<(), String> {
+pub(crate) fn apply_limit_ranges(
+    ranges: &[LimitRange],
+    given: &Pod,
+    pod: &mut Value,
+) -> Result<(), String> {
     let mut has_old_names = false;
     for range in ranges {
         for item in range.spec.iter().flat_map(|spec| &spec.limits) {
-            check(item, given).map_err(|fault| format!("LimitRange {}: {fault}", range.name_any()))?;
-            let mut named = [&item.max, &item.default, &item.default_request].into_iter().flat_map(translated);
+            check(item, given)
+                .map_err(|fault| format!("LimitRange {}: {fault}", range.name_any()))?;
+            let mut named =
+                [&item.max, &item.default, &item.default_request].into_iter().flat_map(translated);
             has_old_names |= named.next().is_some();
         }
     }
@@ -41,7 +47,10 @@ pub(crate) fn apply_limit_ranges(ranges: &[LimitRange], given: &Pod, pod: &mut V
 }
 
 fn stated(container: &Container) -> impl Iterator<Item = (&String, u64)> {
-    container.resources.iter().flat_map(|all| translated(&all.limits).chain(translated(&all.requests)))
+    container
+        .resources
+        .iter()
+        .flat_map(|all| translated(&all.limits).chain(translated(&all.requests)))
 }
 
 fn check(item: &LimitRangeItem, given: &Pod) -> Result<(), String> {

@@ -16,6 +16,8 @@ pub(super) fn take(draft: &mut Draft, request: &mut ForeignRequest) -> Result<()
             draft.pod.pointer(list).is_none_or(|all| all[name].is_null() || all[name] == "0")
         };
         if request.has_own_form && lists.iter().all(is_zero) {
+            let is_stated = draft.pod.pointer(&lists[0]).is_some_and(|all| !all[name].is_null());
+            switched_off.extend((is_stated && meaning == Meaning::Count).then_some(vendor));
             continue;
         }
         let [limit, requested] = lists.each_ref().map(|list| draft.take(list, name));

@@ -339,6 +339,7 @@ fn what_is_not_honoured_gives_a_warning() {
         (beside(json!({"nvidia.com/gpumem-percentage": "50"})), "no effect beside a size in MiB"),
         (beside(json!({"nvidia.com/gpumem": "0"})), "0 counts as not set"),
         (beside(json!({"nvidia.com/gpu": "0"})), "the number of GPUs is 0"),
+        (beside(json!({"nvidia.com/gpu": "0", "gpuquota.io/memory": "1Gi"})), "GPUs is 0"),
         (asking(json!({"nvidia.com/mig-1g.5gb": "1"})), "mig-1g.5gb]: is not translated"),
         (marked("annotations", "hami.io/gpu-scheduler-policy", "binpack,numa"), "\"numa\" has no"),
         (

@@ -2,7 +2,8 @@
 
 use gpuquota_backend::Vendor;
 use gpuquota_crds::{
-    foreign, gang,
+    foreign::{self, Meaning},
+    gang,
     names::{GANG_LABEL, MANAGED_LABEL, PREFIX, QUOTA_GATE, SCHEDULER_NAME},
     pod_request::{self, DeclaredRequest},
     record,
@@ -46,28 +47,26 @@ pub(super) fn container(
     warnings
 }
 
-/// Hides the GPUs from each container that asks for 0 of a vendor's, since its image may ask for all.
-/// One that sets the variable itself, or asks for that vendor's GPUs by another name, is left alone.
-pub(super) fn without_gpus(given: &Value) -> Value {
-    let mut pod = given.clone();
-    for list in ["/spec/containers", "/spec/initContainers"] {
-        for container in pod.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
-            let limits = container["resources"]["limits"].as_object().cloned().unwrap_or_default();
-            let is_gpu = |name: &str| {
-                name.starts_with(PREFIX)
-                    || foreign::meaning(name).is_some()
-                    || foreign::is_unsupported(name)
-            };
-            let has_gpus = limits.iter().any(|(name, amount)| is_gpu(name) && amount != "0");
+/// Hides the GPUs from each container that was `given` a count of 0, since its image may ask for all.
+/// One that sets the variable itself, or asks for GPUs by another name, is left alone.
+pub(super) fn without_gpus(given: &Value, mut pod: Value) -> Value {
+    let is_count = |name: &str| foreign::meaning(name) == Some(Meaning::Count);
+    let asks =
+        |name: &str| is_count(name) || name.starts_with(PREFIX) || foreign::is_unsupported(name);
+    for list in ["containers", "initContainers"] {
+        for (index, container) in given["spec"][list].as_array().into_iter().flatten().enumerate() {
+            let limits = || container["resources"]["limits"].as_object().into_iter().flatten();
+            if limits().any(|(name, amount)| asks(name) && amount != "0") {
+                continue;
+            }
+            let vendors = limits().filter(|(name, _)| is_count(name));
             let vendors =
-                limits.keys().filter_map(|name| foreign::vendor(name)?.parse::<Vendor>().ok());
+                vendors.filter_map(|(name, _)| foreign::vendor(name)?.parse::<Vendor>().ok());
             for runtime in vendors.filter_map(|vendor| vendor.conventions().runtime.as_ref()) {
                 let mut variables = container["env"].as_array().into_iter().flatten();
-                if !has_gpus && variables.all(|variable| variable["name"] != runtime.variable) {
-                    add_once(
-                        &mut container["env"],
-                        json!({"name": runtime.variable, "value": runtime.no_gpus}),
-                    );
+                if variables.all(|variable| variable["name"] != runtime.variable) {
+                    let hidden = json!({"name": runtime.variable, "value": runtime.no_gpus});
+                    add_once(&mut pod["spec"][list][index]["env"], hidden);
                 }
             }
         }

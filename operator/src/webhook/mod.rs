@@ -124,9 +124,11 @@ impl Webhook {
         let accepted = match entry {
             Entry::Pods => self.review(namespace, before).await?,
             Entry::Compat => self.translate(namespace, before).await?,
-            Entry::NoGpus => {
-                Accepted { pod: changes::without_gpus(before), warnings: Vec::new(), gang: None }
-            }
+            Entry::NoGpus => Accepted {
+                pod: changes::without_gpus(before, before.clone()),
+                warnings: Vec::new(),
+                gang: None,
+            },
             Entry::Advice => {
                 return Ok(advice(self.translate(namespace, &template(before)).await, Vec::new()));
             }
@@ -217,7 +219,9 @@ impl Webhook {
                     .push(format!("{field}: does not keep other pods off its GPUs: {cause}")),
             }
         }
-        if !translated.outcomes.is_empty() {
+        if translated.outcomes.is_empty() {
+            accepted.pod = changes::without_gpus(pod, accepted.pod);
+        } else {
             let reviewed = (self.review(namespace, &accepted.pod).await)
                 .map_err(|cause| format!("{cause} ({})", translated.outcomes.join("; ")))?;
             accepted.pod = reviewed.pod;

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{DIST, gpuquota, holding};
+use super::{gpuquota, holding};
 use crate::harness::{
-    Remedy, Space, assert_has, kubectl, pod, run, urgent, wait_for, wait_for_text, with,
+    Remedy, Space, assert_has, kubectl, pod, urgent, wait_for, wait_for_text, with,
 };
 
 const WAIT: &str = "exec sleep 1h";
@@ -23,7 +23,7 @@ fn quoted<'a>(advice: &'a str, start: &str) -> &'a str {
 
 fn follow_resize(advice: &str) {
     let words = quoted(advice, "kubectl gpuquota resize");
-    run("sh", "-c").arg(format!("{DIST}/gpuquota resize {words} --timeout 4m")).succeeds();
+    gpuquota(&format!("resize {} --timeout 4m", words.trim())).succeeds();
 }
 
 fn limited(pod: Value, limit: &str) -> Value {
