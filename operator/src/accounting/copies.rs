@@ -104,7 +104,11 @@ async fn copy(
     let copy = json!({
         "apiVersion": GpuUsageRecord::api_version(&()),
         "kind": GpuUsageRecord::kind(&()),
-        "metadata": {"labels": metadata.labels, "annotations": {SOURCE: metadata.resource_version}},
+        "metadata": {
+            "name": spec.month,
+            "labels": metadata.labels,
+            "annotations": {SOURCE: metadata.resource_version},
+        },
         "spec": spec,
     });
     term.budget.spend().await;
