@@ -23,6 +23,9 @@ spec:
             # vLLM starts only if this share of the 8Gi is free, and its CUDA contexts count too.
             - --gpu-memory-utilization=0.8
             - --max-model-len=4096
+          env:
+            # Some of vLLM's images leave out the place where GKE's driver is mounted.
+            - {name: LD_LIBRARY_PATH, value: "/usr/local/nvidia/lib64:/usr/local/cuda/lib64"}
           ports:
             - {name: http, containerPort: 8000}
           readinessProbe:

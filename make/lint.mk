@@ -6,7 +6,7 @@ MYPY := $(CLIENTS_PYTHON) -m mypy --strict --ignore-missing-imports --cache-dir 
 .PHONY: lint lint-rust lint-python
 
 lint: tools lint-cluster lint-python lint-rust lint-limiter lint-vulkan lint-fuzz check-metal
-	cargo clippy --locked --workspace --test e2e --test vendors --test cgroup_limits -- -D warnings
+	cargo clippy --locked --workspace --test e2e --test vendors --test activity --test cgroup_limits -- -D warnings
 	helm lint --strict charts/gpuquota
 
 lint-rust:

@@ -1,5 +1,7 @@
 //! What each vendor's module provides.
 
+use std::path::{Path, PathBuf};
+
 use crate::{Bytes, InventoryConfig, error::Result, runtime::Runtime, source::Source};
 
 pub(crate) struct Support {
@@ -41,6 +43,8 @@ pub struct ContainerRuntime {
     pub cdi_kind: &'static str,
     /// Where the vendor's images look for the driver's files.
     pub driver_mount: &'static str,
+    /// The driver's management library under a root, which shows that the driver is there.
+    pub find_driver: fn(&Path) -> Result<PathBuf>,
 }
 
 impl Conventions {

@@ -1,3 +1,6 @@
+# Only for a parent chart's `condition`. Setting it here has no effect.
+enabled: true
+
 image:
   # No image is published: build the Dockerfile, push it, and name it here.
   repository: gpuquota
@@ -7,6 +10,13 @@ image:
   pullPolicy: IfNotPresent
   # Secrets in the release's namespace, each as {name: NAME}.
   pullSecrets: []
+
+# Added to every object that the chart makes, except its CRDs.
+commonLabels: {}
+# Added to the pods of every component.
+podLabels: {}
+# Added to the pods of every component.
+podAnnotations: {}
 
 # error, warn, info or debug.
 logLevel: info
@@ -21,20 +31,20 @@ placementPolicy: binpack
 gpuTaints: [nvidia.com/gpu, amd.com/gpu, gpu.intel.com/i915]
 
 # How containers get NVIDIA GPUs. AMD's and Intel's are always given as device nodes.
+#   auto          each agent chooses one of the others from its node's configuration
 #   env           NVIDIA_VISIBLE_DEVICES, read by NVIDIA's container runtime
 #   volumeMounts  that variable's volume-mount form, where the runtime is set to ignore the variable
 #   cdi           the CDI name nvidia.com/gpu=UUID, from the node's own CDI spec
 #   direct        device nodes, with nvidia.driverRoot mounted at /usr/local/nvidia, as on GKE
-gpuAccess: env
+gpuAccess: auto
 
 # The runtime class for GPU pods that name none and may land on NVIDIA GPUs.
-# Set it where NVIDIA's runtime is not the default.
+# `kubectl gpuquota doctor` says when you need one.
 runtimeClassName: ""
 
 nvidia:
-  # Where the driver is on the node: / for one installed there, /run/nvidia/driver for the
-  # GPU Operator's, /home/kubernetes/bin/nvidia on GKE.
-  driverRoot: /
+  # Where the driver is on the node. auto looks where the GPU Operator and GKE put it, and then in /.
+  driverRoot: auto
 
 agent:
   # The agent runs only on nodes with these labels.
@@ -42,11 +52,23 @@ agent:
     gpuquota.io/enabled: "true"
   # In addition to gpuTaints.
   tolerations: []
+  # Of the agent's pods.
+  affinity: {}
+  # Added to the agent's pods.
+  podLabels: {}
+  # Added to the agent's pods.
+  podAnnotations: {}
+  # Of the DaemonSet. Empty replaces a tenth of the agents at a time. Two agents must not share a node, so set no maxSurge.
+  updateStrategy: {}
+  # Whether the agent uses its node's network.
+  hostNetwork: false
+  # The port of its probes and metrics.
+  healthPort: 8080
   # The agent's files, on the node. It must outlive reboots and must not be mounted noexec.
   stateDir: /var/lib/gpuquota
-  # The kubelet's folder of device plugin sockets, on the node.
+  # The kubelet's directory of device plugin sockets, on the node.
   devicePluginDir: /var/lib/kubelet/device-plugins
-  # The folder of the kubelet's PodResources socket, under its --root-dir.
+  # The directory of the kubelet's PodResources socket, under its --root-dir.
   podResourcesDir: /var/lib/kubelet/pod-resources
   # GPUs to leave alone on any node: identities from `kubectl get gpunodes -o yaml`, PCI addresses
   # such as 0000:03:00.0, or device names such as nvidia0 and card1.
@@ -78,6 +100,29 @@ operator:
   nodeSelector: {}
   # Of the operator's pods.
   tolerations: []
+  # Of the operator's pods.
+  affinity: {}
+  # Empty prefers different nodes. A constraint with no labelSelector gets the operator's.
+  topologySpreadConstraints: []
+  # Added to the operator's pods.
+  podLabels: {}
+  # Added to the operator's pods.
+  podAnnotations: {}
+  # The Deployment's strategy. Empty is a rolling update.
+  updateStrategy: {}
+  podDisruptionBudget:
+    # Whether the operator has one.
+    enabled: true
+    # A number or a percentage.
+    maxUnavailable: 1
+    # Above 0, it takes the place of maxUnavailable.
+    minAvailable: 0
+  # Whether the operator uses its node's network, for an API server that cannot reach pods. It needs another webhookPort.
+  hostNetwork: false
+  # The webhook's port. A private GKE control plane reaches only this one and 443. On Fargate the kubelet has it.
+  webhookPort: 10250
+  # The port of its probes and metrics.
+  healthPort: 8080
   # The most writes a second of usage to pod and quota status, across the cluster.
   statusWritesPerSecond: 50
   # How long a gang, or a pod whose size is not known yet, may hold its quota with no node. At least 10s.
@@ -108,6 +153,23 @@ scheduler:
   nodeSelector: {}
   # Of the scheduler's pods. Empty is the operator's.
   tolerations: []
+  # Of the scheduler's pods.
+  affinity: {}
+  # Empty prefers different nodes. A constraint with no labelSelector gets the scheduler's.
+  topologySpreadConstraints: []
+  # Added to the scheduler's pods.
+  podLabels: {}
+  # Added to the scheduler's pods.
+  podAnnotations: {}
+  # The Deployment's strategy. Empty is a rolling update.
+  updateStrategy: {}
+  podDisruptionBudget:
+    # Whether the scheduler has one.
+    enabled: true
+    # A number or a percentage.
+    maxUnavailable: 1
+    # Above 0, it takes the place of maxUnavailable.
+    minAvailable: 0
   # High, since GPU pods stay Pending without the scheduler. Empty is none.
   priorityClassName: system-cluster-critical
   # Of kube-scheduler, whose memory grows with all of the cluster's pods.
@@ -117,6 +179,14 @@ scheduler:
   extenderResources:
     requests: {cpu: 50m, memory: 64Mi}
     limits: {memory: 512Mi}
+
+networkPolicy:
+  # Lets gpuquota's pods take only webhook calls and scrapes, and call only the API server's ports.
+  enabled: false
+  # The peers that may scrape metrics, as in a NetworkPolicy's `from`. Empty is any.
+  metricsFrom: []
+  # The ports on which the API server listens, behind its Service too.
+  apiServerPorts: [443, 6443]
 
 accounting:
   # How often agents publish their usage totals, and the operator adds them to the records that `report` reads.

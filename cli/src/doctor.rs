@@ -26,7 +26,7 @@ use crate::{
 type Check = fn(&Observed) -> Outcome;
 
 /// Causes come before their effects, so the first fault is the one to fix.
-const CHECKS: [(&str, Check); 15] = [
+const CHECKS: [(&str, Check); 16] = [
     ("crds", admission::crds),
     ("operator", servers::operator),
     ("scheduler", servers::scheduler),
@@ -36,6 +36,7 @@ const CHECKS: [(&str, Check); 15] = [
     ("agents", servers::agents),
     ("reports", servers::reports),
     ("gpus", gpus::health),
+    ("node-setup", gpus::setup),
     ("node-resources", gpus::resources),
     ("other-plugins", gpus::other_plugins),
     ("switches", enforcement::switches),

@@ -63,7 +63,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     );
     let library = find_library(LIBRARY_NAME, "the limiter")?;
     let signals = child::Signals::hold()?;
-    let (scratch, path) = make_folder().context("cannot make a temporary folder")?;
+    let (scratch, path) = make_folder().context("cannot make a temporary directory")?;
     let folder = Folder::new(&path);
     folder.create_for_any_gpu(args.limit, args.context_overhead)?;
     let mut variables = vec![(PRELOAD_VARIABLE, preload_list(library, &path)?)];

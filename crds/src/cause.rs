@@ -35,6 +35,11 @@ pub enum Cause {
     /// Its GPUs are full, lent out or unhealthy, or an earlier container waits for them.
     GpuMemoryBusy,
 
+    /// The container runtime did not give a running container its GPU's device node.
+    GpuNotVisible,
+    /// A container's programs use glibc, and could not load the limiter.
+    LimiterNotLoaded,
+
     /// A GPU takes no new pods, because another device plugin has given it to one.
     HandedOutByOtherPlugin,
     /// An administrator has taken a GPU out of service.

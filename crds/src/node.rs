@@ -68,6 +68,12 @@ pub struct NodeStatus {
         "x-kubernetes-list-map-keys" = ["type"],
     ))]
     pub conditions: Vec<Condition>,
+    /// How containers get this node's NVIDIA GPUs. Absent where it has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nvidia: Option<NvidiaSetup>,
+    /// Why containers on this node cannot load the limiter, where the agent can tell in advance.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limiter_problem: Option<Problem>,
     /// The GPUs that were found. Those that are skipped are named in the Ready condition.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_NODE_GPUS))]
@@ -76,6 +82,28 @@ pub struct NodeStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_NODE_CONTAINERS))]
     pub containers: Vec<ContainerReport>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NvidiaSetup {
+    /// Where the driver is on the node.
+    pub driver_root: String,
+    /// The method in use, named as in the chart's gpuAccess.
+    pub gpu_access: String,
+    /// Why the agent chose that method.
+    pub reason: String,
+    /// Set where containers will probably not get their GPU.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub problem: Option<Problem>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Problem {
+    /// What is wrong.
+    pub cause: String,
+    /// What an administrator can do about it.
+    pub fix: String,
 }
 
 impl NodeStatus {
@@ -200,6 +228,10 @@ pub struct ContainerReport {
     /// The latest of those kills.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_stop: Option<Stop>,
+    /// GpuNotVisible or LimiterNotLoaded, from a look inside it when it last started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub setup_fault: Option<Cause>,
     /// When it last used a GPU. Absent until it has been idle for the chart's agent.idleAfter.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub idle_since: Option<Time>,

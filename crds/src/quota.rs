@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::{
     selector::LabelSelector,
-    size::{Size, bound_rules, order_rule, share_rules},
+    size::{Size, bound_rules, listed_bound_rules, order_rule, share_rules},
 };
 
 /// The API server estimates a rule's cost from this, and refuses a schema that costs too much.
@@ -76,7 +76,7 @@ pub struct QuotaSpec {
     /// The pods that the quota covers. Unset is every pod.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub selector: Option<LabelSelector>,
-    /// Enforce queues and refuses pods. Audit does neither, and reports what it would have done.
+    /// With Enforce, a pod waits until it fits, and one that never can is refused. With Audit, every pod runs, and the quota only reports what Enforce would have done.
     #[serde(default)]
     pub mode: Mode,
 }
@@ -98,7 +98,7 @@ pub struct ModelTotal {
     }]))]
     pub name: String,
     /// The most that the reservations on those GPUs may add up to. 0 keeps the pods off them.
-    #[schemars(extend("x-kubernetes-validations" = bound_rules()))]
+    #[schemars(extend("x-kubernetes-validations" = listed_bound_rules()))]
     pub total: Size,
 }
 

@@ -62,10 +62,12 @@ fn quantity(field: &str) -> String {
     format!("(type({field}) == int ? quantity('0').add(int({field})) : quantity({field}))")
 }
 
-fn rules(zero_allowed: bool) -> Value {
+/// `skip` is CEL that goes before each rule on the amount, to pass over what cannot be read.
+fn rules(zero_allowed: bool, skip: &str) -> Value {
     const FORM: &str = "must be a number and a unit such as 8Gi or 512Mi, with no space and no B";
     let (readable, size) = (readable("self"), quantity("self"));
-    let sign = format!("{size}.compareTo(quantity('0'))");
+    let sign = "it.compareTo(quantity('0'))";
+    let holds = |test: String| format!("{skip}[{size}].all(it, {test})");
     let (exempt, or_zero) = if zero_allowed { ("<=", "0, or ") } else { ("<", "") };
     json!([
         {
@@ -75,19 +77,17 @@ fn rules(zero_allowed: bool) -> Value {
             "messageExpression": format!("'\"%s\" {FORM}'.format([self])"),
         },
         {
-            "rule": format!("!{readable} || {sign} >= 0"),
+            "rule": holds(format!("{sign} >= 0")),
             "message": "must not be negative; write a size such as 8Gi",
         },
         {
-            "rule": format!(
-                "!{readable} || {sign} {exempt} 0 || !{size}.isLessThan(quantity('{MIN_SIZE}'))"
-            ),
+            "rule": holds(format!("{sign} {exempt} 0 || !it.isLessThan(quantity('{MIN_SIZE}'))")),
             "message": format!(
                 "must be {or_zero}at least {MIN_SIZE}; a plain number is bytes, so add Mi or Gi"
             ),
         },
         {
-            "rule": format!("!{readable} || !{size}.isGreaterThan(quantity('{MAX_SIZE}'))"),
+            "rule": holds(format!("!it.isGreaterThan(quantity('{MAX_SIZE}'))")),
             "message": format!("must be at most {MAX_SIZE}; write a size such as 8Gi"),
         },
     ])
@@ -95,12 +95,18 @@ fn rules(zero_allowed: bool) -> Value {
 
 /// Rules for a size that bounds others, where zero admits nothing.
 pub(crate) fn bound_rules() -> Value {
-    rules(true)
+    rules(true, &format!("!{} || ", readable("self")))
+}
+
+/// The same in a list, where the budget of Kubernetes 1.30 allows a rule one reading of its size.
+/// An unreadable one therefore fails every rule, of which the first says why.
+pub(crate) fn listed_bound_rules() -> Value {
+    rules(true, "")
 }
 
 /// Rules for a size that a container is given.
 pub(crate) fn share_rules() -> Value {
-    rules(false)
+    rules(false, &format!("!{} || ", readable("self")))
 }
 
 /// A rule on a spec: `low` is not above `high`. Each is a path of two fields.

@@ -5,10 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use gpuquota_crds::gpu_selector::Policy;
 use gpuquota_size::Bytes;
 
-use crate::{
-    devices::{PERIOD, access::AccessSettings},
-    host::processes::Membership,
-};
+use crate::{devices::PERIOD, host::processes::Membership, platform};
 
 /// The gpuquota node agent.
 #[derive(clap::Parser)]
@@ -32,11 +29,8 @@ pub(crate) struct Config {
     /// The kubelet's PodResources socket
     #[arg(long, default_value = "/var/lib/kubelet/pod-resources/kubelet.sock")]
     pub pod_resources_socket: PathBuf,
-    /// Where the agent sees the node's NVIDIA driver [default: on its own library path]
-    #[arg(long, value_name = "DIR")]
-    pub nvidia_driver_root: Option<PathBuf>,
     #[command(flatten)]
-    pub access: AccessSettings,
+    pub platform: platform::Settings,
     /// A GPU to leave alone, by identity, PCI address or device name; may be repeated
     #[arg(long = "exclude-gpu", value_name = "NAME")]
     pub excluded_gpus: Vec<String>,

@@ -11,6 +11,7 @@ mod kubelet;
 mod loan_socket;
 mod meter;
 mod metrics;
+mod platform;
 mod runtime;
 mod service;
 pub mod standalone;

@@ -112,9 +112,9 @@ impl Service {
     /// Reads the drivers and the ledgers, again and again. None of it needs the API server.
     pub(crate) async fn run(self: &Arc<Self>) -> Infallible {
         let mut inventory = InventoryConfig::default();
-        inventory.nvidia_driver_root.clone_from(&self.config.nvidia_driver_root);
         inventory.dmem_root = self.cgroups.root.clone().filter(|_| self.config.dmem);
-        let mut drivers = Drivers::new(&inventory, self.config.membership, &self.handles);
+        let mut drivers =
+            Drivers::new(&inventory, &self.config.platform, self.config.membership, &self.handles);
         loop {
             let (began, labels) = (Instant::now(), self.node_labels.lock().clone());
             self.ledgers.read_busy();

@@ -1,10 +1,5 @@
-# Beside NVIDIA's GPU Operator. NOT TRIED THERE: written from NVIDIA's documentation.
-#
-# Install the Operator with --set devicePlugin.enabled=false --set cdi.enabled=false.
-# With CDI on, its default from 25.10, the runtime class nvidia is meant for management containers,
-# and other device plugins have found that it cannot resolve a GPU's UUID.
-gpuAccess: env
-runtimeClassName: nvidia
-nvidia:
-  # Where the Operator's driver container puts the driver. With its driver.enabled=false, write /.
-  driverRoot: /run/nvidia/driver
+# Beside NVIDIA's GPU Operator 26.7 or later. NOT TRIED THERE: written from its source.
+agent:
+  nodeSelector:
+    # Before it unloads the driver, the Operator changes this label and waits for pods that select it.
+    nvidia.com/gpu.deploy.client: "true"

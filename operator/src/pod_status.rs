@@ -288,8 +288,12 @@ impl Update {
             lines.insert(0, "the pod was created without gpuquota's webhook; recreate it".into());
             weakest = Some(Enforcement::NotManaged);
         }
+        let fault = reports.iter().find_map(|report| Some((report, setup_fault(report)?)));
         let (holds, reason) = match weakest {
             None => return,
+            Some(Enforcement::NoGpuUseYet) if let Some((_, (reason, _))) = fault => {
+                (Some(false), reason)
+            }
             Some(Enforcement::NotManaged) => (Some(false), "NotManaged"),
             Some(Enforcement::ReportOnly) => (Some(false), "ReportOnly"),
             Some(Enforcement::WatchdogOnly) => (Some(false), "WatchdogOnly"),
@@ -301,6 +305,15 @@ impl Update {
         };
         let condition = NewCondition::new(ENFORCED_CONDITION, holds, reason, lines.join("; "));
         if !same_reason(pod, &condition) || message(pod, ENFORCED_CONDITION) != condition.message {
+            if let Some((report, (reason, text))) =
+                fault.filter(|(_, (_, text))| !message(pod, ENFORCED_CONDITION).contains(text))
+            {
+                let (action, note) = (
+                    format!("Inspect {}", report.container),
+                    format!("container {} {text}", report.container),
+                );
+                self.event(EventType::Warning, reason, &action, &note);
+            }
             self.conditions.push(condition);
         }
     }
@@ -331,11 +344,27 @@ fn was_stopped(report: &ContainerReport, cause: StopCause) -> bool {
     report.last_stop.is_some_and(|stop| stop.cause == cause)
 }
 
+/// Its reason and its text.
+fn setup_fault(report: &ContainerReport) -> Option<(&'static str, &'static str)> {
+    match report.setup_fault? {
+        Cause::GpuNotVisible => Some((
+            "GpuNotVisible",
+            "was given a GPU, and its container runtime did not pass that on",
+        )),
+        Cause::LimiterNotLoaded => Some((
+            "LimiterNotLoaded",
+            "cannot load the limiter, so passing its limit gets it killed and not refused",
+        )),
+        _ => None,
+    }
+}
+
 fn explain(report: &ContainerReport) -> String {
     const UNHELD: &str = "uses a GPU without the limiter, as static and musl programs do";
     let layers: Vec<_> =
         report.layers.iter().map(|layer| format!("{layer:?}").to_lowercase()).collect();
     let evidence = match report.enforcement {
+        _ if let Some((_, text)) = setup_fault(report) => text.into(),
         Enforcement::NoGpuUseYet => "has not used a GPU yet".into(),
         Enforcement::Unknown => "its agent reports a layer that only a newer release knows".into(),
         Enforcement::ReportOnly => "started on a node that is set to report only".into(),

@@ -82,10 +82,18 @@ pub(crate) fn status(
 fn ready(quota: &Quota) -> NewCondition {
     match &quota.fault {
         Some(fault) => NewCondition::new("Ready", false, "InvalidSpec", fault),
-        None if quota.audit => {
-            NewCondition::new("Ready", true, "Auditing", "queues and refuses nothing")
-        }
-        None => NewCondition::new("Ready", true, "Enforcing", "admits pods as they fit"),
+        None if quota.audit => NewCondition::new(
+            "Ready",
+            true,
+            "Auditing",
+            "only reports: no pod is queued or refused",
+        ),
+        None => NewCondition::new(
+            "Ready",
+            true,
+            "Enforcing",
+            "admits each pod when the quota has room for it",
+        ),
     }
 }
 

@@ -20,6 +20,7 @@ pub(crate) static SUPPORT: Support = Support {
             mount_dir: "/var/run/nvidia-container-devices",
             cdi_kind: "nvidia.com/gpu",
             driver_mount: "/usr/local/nvidia",
+            find_driver: nvml::find_library,
         }),
         program_variable: Some(("CUDA_VISIBLE_DEVICES", "GPU-")),
         // The GPU Operator writes paused-for-driver-upgrade and paused-for-mig-change.

@@ -23,14 +23,15 @@ use crate::{
 };
 
 const LIBRARY: &str = "libnvidia-ml.so.1";
-/// Under a driver root: an install folder such as GKE's, then the distributions' layouts.
-const LIBRARY_DIRS: [&str; 8] = [
+/// Under a driver root: an install folder such as GKE's, then the distributions' layouts and Bottlerocket's.
+const LIBRARY_DIRS: [&str; 9] = [
     "lib64",
     "usr/lib64",
     "usr/lib/x86_64-linux-gnu",
     "usr/lib/aarch64-linux-gnu",
     "usr/lib/x86_64-linux-gnu/nvidia/current",
     "usr/lib/aarch64-linux-gnu/nvidia/current",
+    "usr/lib/nvidia/tesla",
     "usr/lib",
     "lib",
 ];
@@ -149,7 +150,7 @@ fn ask<T>(
 }
 
 /// Skips links that lead out of `root`: a node's absolute links mean other files in a container.
-fn find_library(root: &Path) -> Result<PathBuf> {
+pub(super) fn find_library(root: &Path) -> Result<PathBuf> {
     let inside = fs::canonicalize(root).ok().and_then(|root| {
         let found = LIBRARY_DIRS.iter().map(|dir| fs::canonicalize(root.join(dir).join(LIBRARY)));
         found.flatten().find(|library| library.starts_with(&root))

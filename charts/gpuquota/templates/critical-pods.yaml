@@ -1,5 +1,5 @@
-{{- if contains "-gke" .Capabilities.KubeVersion.Version }}
-# GKE lets pods have these priority classes only in a namespace with a quota for them.
+# GKE lets pods have these priority classes only in a namespace with a quota for them. It is made
+# everywhere, since a tool that renders the chart may not say that the cluster is GKE's.
 apiVersion: v1
 kind: ResourceQuota
 {{ include "gpuquota.metadata" (list . "critical-pods") }}
@@ -8,4 +8,3 @@ spec:
   scopeSelector:
     matchExpressions:
       - {scopeName: PriorityClass, operator: In, values: [system-node-critical, system-cluster-critical]}
-{{- end }}

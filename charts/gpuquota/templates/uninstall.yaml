@@ -70,13 +70,12 @@ spec:
   activeDeadlineSeconds: 280
   ttlSecondsAfterFinished: 86400
   template:
-    metadata:
-      labels: {{- include "gpuquota.labels" $uninstall | nindent 8 }}
+    metadata: {{- include "gpuquota.podMetadata" (append $uninstall dict) | nindent 6 }}
     spec:
       restartPolicy: Never
       serviceAccountName: gpuquota-uninstall
-      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
-      nodeSelector: {{ toJson .Values.operator.nodeSelector }}
+      {{ include "gpuquota.pullSecrets" . }}
+      {{ include "gpuquota.nodeSelector" .Values.operator.nodeSelector }}
       tolerations: {{ toJson .Values.operator.tolerations }}
       containers:
         - name: uninstall

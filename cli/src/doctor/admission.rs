@@ -99,7 +99,7 @@ fn remedy(failure: &str, namespace: &str) -> String {
         )
     } else if has(&["deadline exceeded", "i/o timeout", "handshake timeout", "Client.Timeout"]) {
         // Not the word alone, which the URL in every such message has.
-        "let the API server reach port 10250 of the operator's pods, through firewalls and NetworkPolicies".into()
+        "let the API server reach operator.webhookPort, which is 10250 unless you set it, on the operator's pods. Where it has no route to pods, as on EKS with an overlay network, set operator.hostNetwork=true and another port".into()
     } else {
         format!(
             "check the Service {OPERATOR} in {namespace}, and the webhook's clientConfig; {REAPPLY}"

@@ -40,6 +40,16 @@ pub(super) fn pods(seen: &Observed) -> Outcome {
             "`kubectl gpuquota explain POD` says which; recreate it once the other checks pass",
         )
         .of(with("NotManaged")),
+        Finding::fault(
+            "a container was given a GPU and cannot see it",
+            "correct the chart's gpuAccess or runtimeClassName, where auto usually does, and recreate the pod",
+        )
+        .of(with("GpuNotVisible")),
+        Finding::fault(
+            "a container cannot load the limiter",
+            "check that agent.stateDir is not noexec and that the node's audit log has no denial, and recreate the pod",
+        )
+        .of(with("LimiterNotLoaded")),
         Finding::warning("a pod started on a report-only node, and has no limit", "recreate it once the node's label has gone")
             .of(with("ReportOnly")),
         Finding::warning(

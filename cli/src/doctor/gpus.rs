@@ -1,5 +1,7 @@
 //! Checks of the GPUs, and of what their nodes advertise. Pure.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use gpuquota_crds::{
     cause::{Cause, causes_in, without_tags},
     foreign,
@@ -39,6 +41,29 @@ fn allocatable(node: &Node) -> impl Iterator<Item = (&str, Bytes)> {
         .filter(|&(_, amount)| amount > Bytes::ZERO)
 }
 
+/// Nodes with the same problem make one finding.
+pub(super) fn setup(seen: &Observed) -> Outcome {
+    let (mut nodes, mut methods) = (BTreeMap::<_, Vec<_>>::new(), BTreeSet::new());
+    for (name, report) in current(seen)? {
+        methods.extend(report.nvidia.iter().map(|it| it.gpu_access.as_str()));
+        let of_access =
+            report.nvidia.iter().filter_map(|it| Some(("get no GPU", it.problem.as_ref()?)));
+        for (effect, problem) in
+            of_access.chain(report.limiter_problem.iter().map(|it| ("have no limiter", it)))
+        {
+            nodes.entry((effect, &problem.cause, &problem.fix)).or_default().push(name.clone());
+        }
+    }
+    let troubles = nodes.into_iter().map(|((effect, cause, fix), nodes)| {
+        Finding::fault(format!("containers will probably {effect}: {cause}"), fix).of(nodes)
+    });
+    let well = match methods.is_empty() {
+        true => "no agent reports a problem".into(),
+        false => format!("containers get NVIDIA GPUs by {}", Vec::from_iter(methods).join(" or ")),
+    };
+    or_ok(troubles, well)
+}
+
 pub(super) fn health(seen: &Observed) -> Outcome {
     let total: usize = current(seen)?.map(|(_, report)| report.gpus.len()).sum();
     let empty =
@@ -53,7 +78,7 @@ pub(super) fn health(seen: &Observed) -> Outcome {
     let troubles = [
         severity(
             "an agent finds no GPU",
-            "install the driver, correct the chart's nvidia.driverRoot, or remove the node's label",
+            "install the driver, set the chart's nvidia.driverRoot to where it is, or remove the node's label",
         )
         .of(empty),
         Finding::fault(
@@ -98,8 +123,8 @@ pub(super) fn resources(seen: &Observed) -> Outcome {
         )
         .of(short),
         Finding::fault(
-            format!("a node advertises no {GPU_RESOURCE}, so its agent has not registered with the kubelet"),
-            "set the chart's agent.devicePluginDir to the kubelet's device-plugins folder, and read the agent's log",
+            format!("a node advertises no {GPU_RESOURCE}, so the kubelet has not reported its agent"),
+            "if the agent has just started, wait ten seconds for the kubelet to report it; otherwise set the chart's agent.devicePluginDir to the kubelet's device-plugins directory, and read the agent's log",
         )
         .of(slotless.map(|(name, ..)| name.clone())),
     ];

@@ -176,7 +176,8 @@ pub(super) fn agents(seen: &Observed) -> Outcome {
             .spec
             .iter()
             .flat_map(|spec| &spec.template.spec)
-            .flat_map(|pod| pod.node_selector.iter().flatten());
+            .flat_map(|pod| pod.node_selector.iter().flatten())
+            .filter(|(key, _)| *key != "kubernetes.io/os");
         let labels: Vec<_> = labels.map(|(key, value)| format!("{key}={value}")).collect();
         let fix = format!("kubectl label node NODE {}", labels.join(" "));
         return Ok(vec![Finding::fault(

@@ -150,7 +150,7 @@ fn the_dry_runs_answer_decides_the_webhooks_fix() {
         (
             "Fault webhook",
             r#"failed calling webhook "pods.gpuquota.io": context deadline exceeded"#,
-            "port 10250",
+            "operator.webhookPort",
         ),
         (
             "Fault webhook",

@@ -241,6 +241,10 @@ fn enforcement(case: &Case) -> Option<Explanation> {
             "Passing its limit gets it killed, not refused",
             "Use an image with glibc and a dynamically linked program, or keep it under its limit.",
         ),
+        "GpuNotVisible" => {
+            ("It has no GPU, since its node's container runtime is not set up for one", DOCTOR)
+        }
+        "LimiterNotLoaded" => ("Its node keeps it from loading the limiter", DOCTOR),
         "ReportOnly" => (
             "Its limit is measured and not enforced",
             "Recreate it once the node's label gpuquota.io/mode has been removed.",

@@ -33,7 +33,7 @@ pub(crate) struct Args {
     /// Also show pods that have finished, with their peaks
     #[arg(long)]
     finished: bool,
-    /// Only containers that hold memory and have not used a GPU for this long, such as 1h
+    /// Only containers that have not used their GPU for this long, such as 1h
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     pub(super) idle: Option<Duration>,
     /// Show it again whenever it changes

@@ -20,7 +20,9 @@ fn the_values_and_their_schema_have_the_same_keys() {
         // Helm passes `global` to every chart.
         let known = properties(schema).map(|(key, _)| key).filter(|key| *key != "global");
         assert_eq!(set, known.collect(), "under values{path}: values.yaml, then its schema");
-        for (key, schema) in properties(schema).filter(|(_, schema)| is_group(schema)) {
+        let groups =
+            properties(schema).filter(|(key, schema)| is_group(schema) && *key != "global");
+        for (key, schema) in groups {
             compare(&format!("{path}.{key}"), &values[key], schema);
         }
     }
@@ -34,7 +36,8 @@ fn the_values_reference_matches_the_chart() {
     let mut page = format!(
         "# Chart values\n\n\
          <!-- Generated from charts/gpuquota/values.yaml by `make crds`. Do not edit. -->\n\n\
-         Helm refuses a key that is not listed here. [install](../guides/install.md) says which values a cluster needs.\n\n{}",
+         Helm refuses a key that is not listed here, apart from those under `global`. The chart reads two of those: \
+         `global.imageRegistry` replaces the registry of both images, and `global.imagePullSecrets` adds to `image.pullSecrets`. [install](../guides/install.md) says which values a cluster needs.\n\n{}",
         table_head(&["Value", "Default", "Meaning"])
     );
     for (path, comment) in commented_keys() {

@@ -1,9 +1,11 @@
 //! The API server: what the agent watches there, and what it writes.
 
+mod access;
 mod accounting;
 mod garbage_collection;
 mod gpu_node;
 mod heartbeat;
+mod inspections;
 mod pods;
 mod report;
 mod runtime_config;
@@ -20,6 +22,7 @@ use gpuquota_daemon::health::Readiness;
 use kube::Client;
 use tokio::time::timeout;
 
+use self::{access::AccessChoice, inspections::Inspections, report::Surroundings};
 pub(crate) use self::{
     accounting::{Accounting, PUBLICATIONS},
     pods::{NodePod, Pods},
@@ -35,11 +38,14 @@ pub(crate) struct Cluster {
     pub pods: Arc<Pods>,
     pub runtime_config: RuntimeConfig,
     pub reporter: Reporter,
+    pub access: AccessChoice,
+    inspections: Inspections,
 }
 
 impl Cluster {
     pub(crate) fn new(pods: Arc<Pods>) -> Self {
-        Self { pods, runtime_config: RuntimeConfig::default(), reporter: Reporter::default() }
+        let (runtime_config, reporter, access, inspections) = Default::default();
+        Self { pods, runtime_config, reporter, access, inspections }
     }
 
     /// The agent is ready while its node is reported and `kubelet_is_connected`. Never returns.
@@ -63,7 +69,18 @@ impl Cluster {
             self.runtime_config.watch(service, client.clone()),
             gpu_node.watch(),
             garbage_collection::run(service, &self.pods),
-            self.reporter.run(service, &self.pods, &gpu_node, set_reported),
+            self.access.run(service, &self.runtime_config),
+            self.inspections.run(service),
+            self.reporter.run(
+                service,
+                Surroundings {
+                    pods: &self.pods,
+                    access: &self.access,
+                    inspections: &self.inspections
+                },
+                &gpu_node,
+                set_reported
+            ),
             heartbeat::run(&service.config, client, &self.runtime_config, &self.reporter.reported),
         );
     }

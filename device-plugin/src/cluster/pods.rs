@@ -140,6 +140,7 @@ impl WatchHandler<Pod> for Handler<'_> {
             let info = PodInfo {
                 is_running: pod.status.as_ref().and_then(|it| it.phase.as_deref())
                     == Some("Running"),
+                running: running_containers(&pod),
                 workload: workload::name(&kind, &name),
                 quotas: terms.cluster_quotas.iter().cloned().chain(own_quotas).collect(),
                 namespace: key.namespace.clone(),
@@ -163,6 +164,16 @@ impl WatchHandler<Pod> for Handler<'_> {
         // Later lists find it set already.
         let _ = self.0.synced.set(());
     }
+}
+
+fn running_containers(pod: &Pod) -> Vec<(String, String)> {
+    let lists =
+        pod.status.iter().flat_map(|it| [&it.init_container_statuses, &it.container_statuses]);
+    let running = lists.flatten().flatten().filter_map(|status| {
+        status.state.as_ref()?.running.as_ref()?;
+        Some((status.name.clone(), status.container_id.as_ref()?.split_once("://")?.1.into()))
+    });
+    running.collect()
 }
 
 impl NodePod {

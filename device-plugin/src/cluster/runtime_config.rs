@@ -6,6 +6,7 @@ use gpuquota_crds::names::{MODE_LABEL, REPORT_ONLY_MODE, STOP_KILLS};
 use gpuquota_daemon::watch::{self, Key, WatchHandler};
 use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use kube::{Api, Client, runtime::watcher};
+use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use crate::service::Service;
@@ -16,6 +17,7 @@ const FIRST_READ_TIMEOUT: Duration = Duration::from_secs(3);
 pub(crate) struct RuntimeConfig {
     /// `None` until the node has been read.
     node_uid: tokio::sync::watch::Sender<Option<String>>,
+    container_runtime: Mutex<String>,
 }
 
 struct Handler<'a> {
@@ -41,6 +43,12 @@ impl RuntimeConfig {
         let _ = timeout(FIRST_READ_TIMEOUT, self.node_uid()).await;
     }
 
+    /// Such as `containerd://2.1.4`. Waits until the node has been read.
+    pub(super) async fn container_runtime(&self) -> String {
+        self.node_uid().await;
+        self.container_runtime.lock().clone()
+    }
+
     /// Waits until the node has been read.
     pub(super) async fn node_uid(&self) -> String {
         let mut uid = self.node_uid.subscribe();
@@ -53,6 +61,8 @@ impl WatchHandler<Node> for Handler<'_> {
         let labels = node.metadata.labels.unwrap_or_default();
         let report_only = labels.get(MODE_LABEL).is_some_and(|mode| mode == REPORT_ONLY_MODE);
         self.service.set_node(labels, report_only);
+        let info = node.status.and_then(|status| status.node_info).unwrap_or_default();
+        *self.config.container_runtime.lock() = info.container_runtime_version;
         self.config.node_uid.send_replace(Some(node.metadata.uid.unwrap_or_default()));
         true
     }

@@ -12,30 +12,9 @@ use k8s_openapi::api::core::v1::Container;
 
 use crate::{
     host::StateDirectory,
+    platform::Access,
     state::{ContainerId, GpuReading, Node},
 };
-
-#[derive(Clone, clap::Args)]
-pub(crate) struct AccessSettings {
-    /// How containers get NVIDIA GPUs; those of other vendors are always given directly
-    #[arg(long = "gpu-access", value_enum, default_value_t = Method::Env)]
-    pub method: Method,
-    /// For direct access: the node's directory of driver files to mount into containers
-    #[arg(long, value_name = "DIR", required_if_eq("method", "direct"))]
-    pub nvidia_driver_dir: Option<PathBuf>,
-}
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub(crate) enum Method {
-    /// By CDI name
-    Cdi,
-    /// By the variable that the vendor's container runtime reads
-    Env,
-    /// By that variable's volume-mount form
-    VolumeMounts,
-    /// By device nodes and the driver's directory, with no vendor runtime
-    Direct,
-}
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct ContainerEdits {
@@ -54,7 +33,7 @@ pub(crate) enum Source {
 
 /// A prepared container's GPUs, its limiter, and the files that it shares with the agent.
 pub(crate) fn of(
-    settings: &AccessSettings,
+    access: &Access,
     directory: &StateDirectory,
     node: &Node,
     id: &ContainerId,
@@ -64,7 +43,7 @@ pub(crate) fn of(
         |gpu: &&GpuReading| node.allocations.get(id).is_some_and(|one| one.gpus.contains(&gpu.id));
     let own: Vec<_> = node.reading.gpus.iter().filter(is_own).collect();
     let security = container.security_context.as_ref();
-    let mut edits = edits(settings, &own, security.is_some_and(|one| one.privileged == Some(true)));
+    let mut edits = edits(access, &own, security.is_some_and(|one| one.privileged == Some(true)));
     let ([library, preload], folder) = (directory.limiters.files(), directory.folder(id));
     edits.mounts.extend([
         (LIBRARY_PATH.into(), Source::ReadOnly(library)),
@@ -80,7 +59,7 @@ pub(crate) fn of(
 }
 
 /// `gpus` are all one vendor's.
-fn edits(settings: &AccessSettings, gpus: &[&GpuReading], privileged: bool) -> ContainerEdits {
+fn edits(access: &Access, gpus: &[&GpuReading], privileged: bool) -> ContainerEdits {
     let mut edits = ContainerEdits::default();
     // The image may ask a vendor's runtime for all GPUs, which it would grant.
     for runtime in Vendor::ALL.iter().filter_map(|vendor| vendor.conventions().runtime.as_ref()) {
@@ -89,22 +68,23 @@ fn edits(settings: &AccessSettings, gpus: &[&GpuReading], privileged: bool) -> C
     let Some(conventions) = gpus.first().map(|gpu| gpu.vendor.conventions()) else { return edits };
     let ids = || gpus.iter().map(|gpu| gpu.id.as_str());
     let list = ids().collect::<Vec<_>>().join(",");
-    match (&conventions.runtime, settings.method) {
-        (Some(runtime), Method::Env) => {
-            drop(edits.env.insert(runtime.variable.into(), list.clone()))
+    match (&conventions.runtime, access) {
+        (Some(runtime), Access::Env { prefix }) => {
+            let names: Vec<_> = ids().map(|id| format!("{prefix}{id}")).collect();
+            edits.env.insert(runtime.variable.into(), names.join(","));
         }
-        (Some(runtime), Method::VolumeMounts) => {
+        (Some(runtime), Access::VolumeMounts) => {
             edits.env.insert(runtime.variable.into(), runtime.mount_dir.into());
             let marker =
                 |id| (Path::new(runtime.mount_dir).join(id), Source::ReadOnly("/dev/null".into()));
             edits.mounts.extend(ids().map(marker));
         }
-        (Some(runtime), Method::Cdi) => {
-            edits.cdi_names.extend(ids().map(|id| format!("{}={id}", runtime.cdi_kind)))
+        (Some(_), Access::Cdi { kind }) => {
+            edits.cdi_names.extend(ids().map(|id| format!("{kind}={id}")))
         }
         (runtime, _) => {
             edits.device_nodes.extend(gpus.iter().flat_map(|gpu| gpu.device_nodes.clone()));
-            if let (Some(runtime), Some(dir)) = (runtime, &settings.nvidia_driver_dir) {
+            if let (Some(runtime), Access::Direct { driver: Some(dir) }) = (runtime, access) {
                 edits.mounts.insert(runtime.driver_mount.into(), Source::ReadOnly(dir.clone()));
             }
         }
@@ -148,9 +128,10 @@ mod tests {
     use super::*;
     use crate::state::fixtures::gpu;
 
-    fn by(method: Method, privileged: bool) -> ContainerEdits {
-        let settings = AccessSettings { method, nvidia_driver_dir: Some("/opt/nvidia".into()) };
-        edits(&settings, &[&gpu(0), &gpu(2)], privileged)
+    const CDI: Access = Access::Cdi { kind: "nvidia.com/gpu" };
+
+    fn by(access: Access, privileged: bool) -> ContainerEdits {
+        edits(&access, &[&gpu(0), &gpu(2)], privileged)
     }
 
     fn visible(value: &str) -> ContainerEdits {
@@ -160,21 +141,22 @@ mod tests {
 
     #[test]
     fn each_method_names_the_gpus_in_its_own_way_and_no_other() {
-        assert_eq!(by(Method::Env, false), visible("GPU-0,GPU-2"));
+        assert_eq!(by(Access::Env { prefix: "" }, false), visible("GPU-0,GPU-2"));
+        assert_eq!(by(Access::Env { prefix: "k=" }, false), visible("k=GPU-0,k=GPU-2"));
 
         let cdi_names = vec!["nvidia.com/gpu=GPU-0".into(), "nvidia.com/gpu=GPU-2".into()];
-        assert_eq!(by(Method::Cdi, false), ContainerEdits { cdi_names, ..visible("void") });
+        assert_eq!(by(CDI, false), ContainerEdits { cdi_names, ..visible("void") });
 
         let dir = "/var/run/nvidia-container-devices";
         let marker = |id| (format!("{dir}/{id}").into(), Source::ReadOnly("/dev/null".into()));
         let mounts = ["GPU-0", "GPU-2"].map(marker).into();
-        assert_eq!(by(Method::VolumeMounts, false), ContainerEdits { mounts, ..visible(dir) });
+        assert_eq!(by(Access::VolumeMounts, false), ContainerEdits { mounts, ..visible(dir) });
 
         let mounts = [("/usr/local/nvidia".into(), Source::ReadOnly("/opt/nvidia".into()))].into();
         let device_nodes =
             ["/dev/nvidiactl", "/dev/nvidia0", "/dev/nvidia2"].map(Into::into).into();
         assert_eq!(
-            by(Method::Direct, false),
+            by(Access::Direct { driver: Some("/opt/nvidia".into()) }, false),
             ContainerEdits { mounts, device_nodes, ..visible("void") }
         );
     }
@@ -183,10 +165,8 @@ mod tests {
     fn other_vendors_gpus_are_given_as_device_nodes_whatever_the_method() {
         let nodes = ["/dev/kfd", "/dev/dri/renderD128"].map(PathBuf::from);
         let amd = GpuReading { vendor: Vendor::Amd, device_nodes: nodes.to_vec(), ..gpu(0) };
-        let settings =
-            AccessSettings { method: Method::Cdi, nvidia_driver_dir: Some("/opt".into()) };
         assert_eq!(
-            edits(&settings, &[&amd], false),
+            edits(&CDI, &[&amd], false),
             ContainerEdits { device_nodes: nodes.into(), ..visible("void") }
         );
     }
@@ -219,6 +199,6 @@ mod tests {
 
     #[test]
     fn a_privileged_container_is_pointed_at_its_own_gpus() {
-        assert_eq!(by(Method::Cdi, true).env["CUDA_VISIBLE_DEVICES"], "GPU-0,GPU-2");
+        assert_eq!(by(CDI, true).env["CUDA_VISIBLE_DEVICES"], "GPU-0,GPU-2");
     }
 }

@@ -14,6 +14,7 @@ use gpuquota_size::Bytes;
 use super::{handles::Handles, holders::ProcessCache};
 use crate::{
     host::processes::Membership,
+    platform,
     state::{GpuActivity, GpuReading, Reading},
 };
 
@@ -28,6 +29,7 @@ const ACTIVITY_EVERY: Duration = Duration::from_secs(5);
 pub(super) struct Driver {
     vendor: Vendor,
     config: InventoryConfig,
+    platform: platform::Settings,
     inventory: Result<Arc<Inventory>, String>,
     /// A GPU that goes silent stays known: containers still hold its memory.
     known: Vec<GpuInfo>,
@@ -54,6 +56,7 @@ impl Driver {
     pub(super) fn new(
         vendor: Vendor,
         config: InventoryConfig,
+        platform: platform::Settings,
         membership: Membership,
         handles: Handles,
     ) -> Self {
@@ -62,6 +65,7 @@ impl Driver {
         Self {
             vendor,
             config,
+            platform,
             inventory,
             known,
             unlisted,
@@ -145,6 +149,9 @@ impl Driver {
         if !gpus.iter().any(|gpu| matches!(gpu, Ok(_) | Err(UnifiedGpuError::Unsupported { .. }))) {
             // A driver that was reloaded answers only to a new handle, and the old one goes first.
             self.inventory = Err(String::new());
+            if self.vendor.conventions().runtime.is_some() {
+                self.config.nvidia_driver_root = self.platform.driver_as_seen();
+            }
             self.inventory = Inventory::open_vendor(self.vendor, &self.config)
                 .map(Arc::new)
                 .map_err(|error| error.to_string());

@@ -12,7 +12,7 @@ use tokio::{
 use tracing::info;
 
 use super::{driver::Driver, handles::Handles, replacements::Replacements};
-use crate::{host::processes::Membership, state::Reading};
+use crate::{host::processes::Membership, platform, state::Reading};
 
 pub(crate) const PERIOD: Duration = Duration::from_secs(1);
 /// A driver that is starting may take this long before its node is reported without it.
@@ -27,11 +27,17 @@ pub(crate) struct Drivers {
 }
 
 impl Drivers {
-    pub(crate) fn new(config: &InventoryConfig, membership: Membership, handles: &Handles) -> Self {
+    pub(crate) fn new(
+        config: &InventoryConfig,
+        platform: &platform::Settings,
+        membership: Membership,
+        handles: &Handles,
+    ) -> Self {
         let reader = |&vendor| {
-            let (config, handles) = (config.clone(), handles.clone());
-            let open =
-                Box::new(move || Driver::new(vendor, config.clone(), membership, handles.clone()));
+            let (config, platform, handles) = (config.clone(), platform.clone(), handles.clone());
+            let open = Box::new(move || {
+                Driver::new(vendor, config.clone(), platform.clone(), membership, handles.clone())
+            });
             Reader {
                 vendor,
                 open,

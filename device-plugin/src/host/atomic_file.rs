@@ -9,7 +9,7 @@ use std::{
 
 use tempfile::NamedTempFile;
 
-pub(super) fn write(path: &Path, content: &[u8]) -> io::Result<()> {
+pub(crate) fn write(path: &Path, content: &[u8]) -> io::Result<()> {
     // Without the draft's random name, or a lasting failure would read as a new one each time.
     let plain = |error: io::Error| io::Error::from(error.kind());
     let mut draft = NamedTempFile::new_in(path.with_file_name("")).map_err(plain)?;

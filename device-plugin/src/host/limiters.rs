@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::Context;
 use gpuquota_vulkan_files as vulkan;
+use rustix::fs::{StatVfsMountFlags, statvfs};
 use sha2::{Digest, Sha256};
 use tracing::warn;
 
@@ -20,6 +21,8 @@ const VULKAN_MANIFEST: &str = "vulkan-layer.json";
 
 pub(crate) struct Limiters {
     root: PathBuf,
+    /// The same directory by its path on the node.
+    on_node: PathBuf,
     /// The limiter in the agent's image.
     source: PathBuf,
     /// The Vulkan layer beside it. A `--limiter` from before there was one may have none.
@@ -45,11 +48,22 @@ impl Limiters {
             );
         }
         Ok(Self {
+            on_node: root.clone(),
             root,
             source: limiter.into(),
             layer_source,
             current: format!("{:x}", build.finalize()),
         })
+    }
+
+    /// Keeps the builds in a directory of the node's instead, if it has that one and programs can run there.
+    pub(super) fn move_to_node(&mut self, node_root: &Path, programs: &Path) -> bool {
+        let seen = node_root.join(programs.strip_prefix("/").unwrap_or(programs));
+        let is_usable = seen.is_dir() && !is_noexec(&seen);
+        if is_usable {
+            [self.root, self.on_node] = [&seen, programs].map(|it| it.join("gpuquota/limiters"));
+        }
+        is_usable
     }
 
     /// Makes whatever is missing of a build, or of the current one. A lost build's place is taken by
@@ -91,12 +105,12 @@ impl Limiters {
 
     /// The current limiter, and the `ld.so.preload` that loads it.
     pub(crate) fn files(&self) -> [PathBuf; 2] {
-        [LIBRARY, PRELOAD].map(|name| self.root.join(&self.current).join(name))
+        [LIBRARY, PRELOAD].map(|name| self.on_node.join(&self.current).join(name))
     }
 
     /// The current Vulkan layer, and its manifest.
     pub(crate) fn vulkan_files(&self) -> Option<[PathBuf; 2]> {
-        let path = |name| self.root.join(&self.current).join(name);
+        let path = |name| self.on_node.join(&self.current).join(name);
         self.layer_source.is_some().then(|| [VULKAN_LAYER, VULKAN_MANIFEST].map(path))
     }
 
@@ -113,6 +127,10 @@ impl Limiters {
         }
         Ok(())
     }
+}
+
+pub(super) fn is_noexec(path: &Path) -> bool {
+    statvfs(path).is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::NOEXEC))
 }
 
 #[cfg(test)]

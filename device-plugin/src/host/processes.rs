@@ -1,7 +1,7 @@
 //! Which pod and container a process is in, and killing a container. Needs the node's PID namespace.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     fs::{self, File},
     io::{self, Read},
     os::fd::OwnedFd,
@@ -19,6 +19,9 @@ pub(crate) const ONLY_CONTAINER: &str = "main";
 const MAX_FILE: u64 = 256 << 10;
 const RUNTIME_ID_LENGTH: usize = 64;
 const POD_UID_LENGTH: usize = 36;
+/// Under systemd, crun puts a container's processes one or two cgroups below its own.
+const SUBGROUP_LEVELS: u32 = 2;
+const MAX_CGROUP_ENTRIES: usize = 256;
 /// Each pass may find children that were forked during the one before.
 const KILL_PASSES: u32 = 5;
 
@@ -76,7 +79,24 @@ fn container_of(pid: u32, pod_uid: &str) -> Option<String> {
 
 /// The same for the processes of a cgroup v2 folder.
 pub(crate) fn container_in_cgroup(cgroup: &Path, pod_uid: &str) -> Option<String> {
-    container_of(read(cgroup.join("cgroup.procs"))?.lines().next()?.parse().ok()?, pod_uid)
+    container_of(process_in(cgroup, SUBGROUP_LEVELS)?, pod_uid)
+}
+
+fn process_in(cgroup: &Path, levels: u32) -> Option<u32> {
+    read(cgroup.join("cgroup.procs"))?.lines().next().and_then(|pid| pid.parse().ok()).or_else(
+        || {
+            let mut below = fs::read_dir(cgroup).ok()?.flatten().take(MAX_CGROUP_ENTRIES);
+            below.find_map(|entry| process_in(&entry.path(), levels.checked_sub(1)?))
+        },
+    )
+}
+
+pub(crate) fn by_runtime_id() -> io::Result<HashMap<String, Vec<u32>>> {
+    let mut all = HashMap::<_, Vec<_>>::new();
+    for (pid, place) in pids()?.filter_map(|pid| Some((pid, Membership::Cgroups.place_of(pid)?))) {
+        all.entry(place.runtime_id).or_default().push(pid);
+    }
+    Ok(all)
 }
 
 /// The UIDs of the pods that have a process on the node.
@@ -136,7 +156,7 @@ fn pids() -> io::Result<impl Iterator<Item = u32>> {
 }
 
 /// A container chooses some of the names in these files, and they need not be UTF-8.
-fn read(path: impl AsRef<Path>) -> Option<String> {
+pub(super) fn read(path: impl AsRef<Path>) -> Option<String> {
     let mut bytes = Vec::new();
     File::open(path).ok()?.take(MAX_FILE).read_to_end(&mut bytes).ok()?;
     Some(String::from_utf8_lossy(&bytes).into())
@@ -171,6 +191,15 @@ fn container_in_mounts(mountinfo: &str, pod_uid: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_containers_process_is_found_where_crun_puts_it() {
+        let scope = tempfile::tempdir().unwrap();
+        fs::create_dir(scope.path().join("container")).unwrap();
+        fs::write(scope.path().join("cgroup.procs"), "").unwrap();
+        fs::write(scope.path().join("container/cgroup.procs"), "41\n42\n").unwrap();
+        assert_eq!(process_in(scope.path(), SUBGROUP_LEVELS), Some(41));
+    }
 
     #[test]
     fn reads_cgroupfs_and_systemd_paths_of_both_versions_and_runtimes() {

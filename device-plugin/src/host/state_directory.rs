@@ -18,21 +18,33 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use gpuquota_crds::node::Problem;
 use gpuquota_ledger::Folder;
 use gpuquota_size::Bytes;
 use tracing::{info, warn};
 
 use super::{
-    atomic_file, checkpoint::Checkpoint, limiters::Limiters, limits_file, pending::PendingFile,
+    atomic_file,
+    checkpoint::Checkpoint,
+    limiters::{Limiters, is_noexec},
+    limits_file,
+    pending::PendingFile,
+    selinux,
 };
 use crate::state::{Allocation, ContainerId, DiskWrite, Event, Stage};
 
 const CHECKPOINT: &str = "allocation.json";
 const MAX_CHECKPOINT: u64 = 64 << 10;
+/// The agent shares the node's PID namespace. Its own mount of the root is read-only.
+const NODE_ROOT: &str = "/proc/1/root";
+/// Where GKE keeps programs, since Container-Optimized OS mounts /var noexec.
+const GKE_PROGRAMS: &str = "/home/kubernetes/bin";
 
 pub(crate) struct StateDirectory {
     containers: PathBuf,
     pub limiters: Limiters,
+    /// Why no container can load the limiter from here.
+    pub problem: Option<Problem>,
     pending: PendingFile,
     /// Mirrors the ConfigMap, so that an agent that restarts with the API server away still knows.
     stop_kills: PathBuf,
@@ -41,9 +53,25 @@ pub(crate) struct StateDirectory {
 impl StateDirectory {
     /// Installs `limiter` beside earlier builds, which running containers still have mapped.
     pub(crate) fn open(root: &Path, limiter: &Path) -> anyhow::Result<Self> {
+        let mut limiters = Limiters::new(root.join("limiters"), limiter)?;
+        let mut problem = selinux::share(root).err().map(|error| Problem {
+            cause: format!(
+                "{} cannot be labelled for containers under SELinux: {error}",
+                root.display()
+            ),
+            fix: format!("run `chcon -R -t container_file_t {}` on the node", root.display()),
+        });
+        if is_noexec(root) && !limiters.move_to_node(NODE_ROOT.as_ref(), GKE_PROGRAMS.as_ref()) {
+            problem = Some(Problem {
+                cause: format!("{} is mounted noexec", root.display()),
+                fix: "set agent.stateDir to a directory that is not, and that outlives reboots"
+                    .into(),
+            });
+        }
         let directory = Self {
             containers: root.join("containers"),
-            limiters: Limiters::new(root.join("limiters"), limiter)?,
+            limiters,
+            problem,
             pending: PendingFile::at(root.join("unmade.json")),
             stop_kills: root.join("stop-kills"),
         };

@@ -69,8 +69,8 @@ impl Plugin {
             .context("the API server has no such pod: it was deleted, or is a static pod")?;
         let (service, id) = (&self.service, preparation.id.clone());
         service.prepare(preparation).await;
-        let settings = &service.config.access;
-        Ok(service.view(|node| access::of(settings, &service.directory, node, &id, &container)))
+        let access = &self.cluster.access.for_container(service).await.access;
+        Ok(service.view(|node| access::of(access, &service.directory, node, &id, &container)))
     }
 
     /// Counts tries and not time, so that a pause of the agent does not use them up.

@@ -158,6 +158,8 @@ pub(crate) struct PodInfo {
     pub finished: bool,
     pub deleting: bool,
     pub is_running: bool,
+    /// The name and the runtime ID of each container that runs.
+    pub running: Vec<(String, String)>,
     /// What its usage is put down to, named as in a usage record.
     pub workload: String,
     pub quotas: Vec<String>,

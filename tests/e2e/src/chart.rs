@@ -33,9 +33,10 @@ fn a_bad_value_is_refused_by_name() {
     for (setting, expected) in [
         ("gpuAcess=cdi", "'gpuAcess' not allowed"),
         ("operator.replica=3", "'replica' not allowed"),
-        ("gpuAccess=CDI", "must be one of 'env', 'volumeMounts', 'cdi', 'direct'"),
+        ("gpuAccess=CDI", "must be one of 'auto', 'env', 'volumeMounts', 'cdi', 'direct'"),
+        ("operator.hostNetwork=true", "the kubelet has port 10250"),
         ("agent.stateDir=state", "/agent/stateDir"),
-        ("nvidia.driverRoot=/", "set that to the driver's own folder"),
+        ("nvidia.driverRoot=/", "set that to the driver's own directory"),
     ] {
         cluster::upgrade(&format!("--dry-run=client --set {setting}")).fails_with(expected);
     }
@@ -114,35 +115,84 @@ fn the_standard_roles_read_quotas_and_cannot_change_them() {
 }
 
 #[test]
-fn the_example_values_give_the_settings_that_each_platform_needs() {
-    for (platform, version, expected) in [
+fn the_chart_renders_for_each_platform_and_as_each_tool_asks() {
+    for (flags, expected) in [
         (
-            "gpu-operator",
-            "1.34.1",
-            ["--gpu-access=env", "--runtime-class=nvidia", "path: \"/run/nvidia\""],
+            "--kube-version=1.34",
+            &["kube-scheduler:v1.34.0\"", "/readyz, port: 10259", "kind: ResourceQuota"][..],
         ),
         (
-            "gke",
-            "1.34.1-gke.100",
-            [
-                "--nvidia-driver-dir=/home/kubernetes/bin/nvidia",
-                "--state-dir=/home/kubernetes/bin/",
-                "kind: ResourceQuota",
+            "--kube-version=1.30.9-eks-113cf36",
+            &["kube-scheduler:v1.30.9\"", "/healthz, port: 10259"],
+        ),
+        (
+            "",
+            &[
+                "--gpu-access=auto",
+                "--node-root=/node",
+                "admissions.enforcer/disabled",
+                "[privileged]",
             ],
         ),
         (
-            "eks",
-            "1.34.1-eks-113cf36",
-            ["--gpu-access=cdi", "--nvidia-driver-root=/driver\"", "path: \"/\""],
+            "-f examples/values/gke.yaml",
+            &["--nvidia-driver-dir=/home/kubernetes/bin/nvidia", "=direct"],
+        ),
+        (
+            "-f examples/values/eks.yaml",
+            &["hostNetwork: true", "--webhook-port=10260", "\"maxSurge\":0"],
+        ),
+        (
+            "-f examples/values/gpu-operator.yaml",
+            &["\"kubernetes.io/os\":\"linux\",\"nvidia.com/gpu.deploy.client"],
+        ),
+        (
+            "--set enabled=true,global.other=1,global.imageRegistry=m.example:5000,global.imagePullSecrets={a}",
+            &[
+                "\"m.example:5000/gpuquota:",
+                "\"m.example:5000/kube-scheduler:",
+                "[{\"name\":\"a\"}]",
+            ],
         ),
     ] {
-        let values = format!("-f examples/values/{platform}.yaml --kube-version={version}");
         let rendered =
-            run("helm", &format!("template gpuquota charts/gpuquota {values}")).succeeds();
+            run("helm", &format!("template gpuquota charts/gpuquota {flags}")).succeeds();
         expected.iter().for_each(|setting| assert_has(&rendered, setting));
-        // The scheduler's upstream image has no tag for a provider's own build.
-        assert_has(&rendered, "kube-scheduler:v1.34.1\"");
     }
+}
+
+/// The local cluster stores a NetworkPolicy, and has nothing that enforces one.
+#[test]
+fn the_usual_values_take_effect_and_the_webhook_answers_on_its_nodes_network() {
+    let settings = [
+        "commonLabels.team=ml,podLabels.tier=all,operator.podLabels.tier=own,podAnnotations.note=a",
+        "operator.hostNetwork=true,operator.webhookPort=10260,operator.healthPort=10261",
+        "agent.hostNetwork=true,agent.healthPort=10262,agent.updateStrategy.rollingUpdate.maxUnavailable=2",
+        "operator.tolerations[0].operator=Exists,scheduler.podDisruptionBudget.minAvailable=1",
+        "operator.podDisruptionBudget.enabled=false,networkPolicy.enabled=true",
+        "scheduler.topologySpreadConstraints[0].maxSkew=2,scheduler.topologySpreadConstraints[0].topologyKey=zone",
+        "scheduler.topologySpreadConstraints[0].whenUnsatisfiable=ScheduleAnyway",
+    ];
+    let _values = cluster::Values::set(&settings.join(","));
+    wait_for_text("created", || cluster::try_gpu_pod().output());
+    let get = |what: &str| cluster::system(&format!("get {what} -o json")).json();
+    for (component, tier) in [("operator", "own"), ("agent", "all")] {
+        let pod = get(&format!("pods -l app.kubernetes.io/component={component},team=ml"))["items"]
+            [0]
+        .take();
+        let seen = [
+            &pod["metadata"]["labels"]["tier"],
+            &pod["metadata"]["annotations"]["note"],
+            &pod["status"]["podIP"],
+        ];
+        assert_eq!(json!(seen), json!([tier, "a", pod["status"]["hostIP"]]));
+    }
+    let budgets = get("pdb")["items"].take();
+    assert_eq!((&budgets[0]["spec"]["minAvailable"], &budgets[1]), (&json!(1), &Value::Null));
+    let spread = &get("deployment/gpuquota-scheduler")["spec"]["template"]["spec"]["topologySpreadConstraints"]
+        [0];
+    assert_eq!(spread["labelSelector"]["matchLabels"]["app.kubernetes.io/component"], "scheduler");
+    assert_eq!(get("networkpolicy/gpuquota-network")["metadata"]["labels"]["team"], "ml");
 }
 
 #[test]

@@ -23,6 +23,7 @@ mod monitoring;
 mod nodes;
 mod percent;
 mod placement;
+mod platforms;
 mod plugin;
 mod preemption;
 mod quotas;

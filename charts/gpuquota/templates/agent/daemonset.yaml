@@ -1,8 +1,10 @@
 {{- $agent := list . "agent" -}}
-{{- $direct := eq .Values.gpuAccess "direct" -}}
+{{- $findsDriver := eq .Values.nvidia.driverRoot "auto" -}}
+{{- $findsAccess := eq .Values.gpuAccess "auto" -}}
 {{- $driverRoot := clean .Values.nvidia.driverRoot -}}
-{{- if and $direct (eq $driverRoot "/") -}}
-{{- fail "gpuAccess: direct mounts nvidia.driverRoot into every GPU pod, so set that to the driver's own folder, such as /home/kubernetes/bin/nvidia" -}}
+{{- $port := .Values.agent.healthPort | default 8080 -}}
+{{- if and (eq .Values.gpuAccess "direct") (eq $driverRoot "/") -}}
+{{- fail "gpuAccess: direct mounts nvidia.driverRoot into every GPU pod, so set that to the driver's own directory, such as /home/kubernetes/bin/nvidia" -}}
 {{- end -}}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -10,16 +12,18 @@ kind: DaemonSet
 spec:
   selector:
     matchLabels: {{- include "gpuquota.selector" "agent" | nindent 6 }}
-  updateStrategy:
-    rollingUpdate: {maxUnavailable: 10%}
+  updateStrategy: {{ .Values.agent.updateStrategy | default (dict "rollingUpdate" (dict "maxUnavailable" "10%")) | toJson }}
   template:
-    metadata:
-      labels: {{- include "gpuquota.labels" $agent | nindent 8 }}
+    metadata: {{- include "gpuquota.podMetadata" (append $agent dict) | nindent 6 }}
     spec:
       serviceAccountName: gpuquota-agent
       priorityClassName: {{ .Values.agent.priorityClassName | default "" | quote }}
-      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
-      nodeSelector: {{ toJson .Values.agent.nodeSelector }}
+      {{ include "gpuquota.pullSecrets" . }}
+      {{ include "gpuquota.nodeSelector" .Values.agent.nodeSelector }}
+      {{- with .Values.agent.affinity }}
+      affinity: {{ toJson . }}
+      {{- end }}
+      {{- include "gpuquota.network" .Values.agent | nindent 6 }}
       tolerations:
         {{- range .Values.gpuTaints }}
         - {key: {{ quote . }}, operator: Exists, effect: NoSchedule}
@@ -53,19 +57,29 @@ spec:
             {{- with (.Values.accounting).interval }}
             - --accounting-interval={{ . }}
             {{- end }}
+            - --health-port={{ $port }}
+            {{- if not $findsDriver }}
             - {{ printf "--nvidia-driver-root=%s" (clean (printf "/driver/%s" (base $driverRoot))) | quote }}
+            - {{ printf "--nvidia-driver-dir=%s" $driverRoot | quote }}
+            {{- end }}
             {{- range .Values.agent.excludeGpus }}
             - {{ printf "--exclude-gpu=%s" . | quote }}
             {{- end }}
             - --gpu-access={{ kebabcase .Values.gpuAccess }}
-            {{- if $direct }}
-            - {{ printf "--nvidia-driver-dir=%s" .Values.nvidia.driverRoot | quote }}
+            {{- if or $findsDriver $findsAccess }}
+            - --node-root=/node
+            {{- end }}
+            {{- if $findsAccess }}
+            - --cdi-dir=/cdi
+            {{- with .Values.runtimeClassName }}
+            - {{ printf "--runtime-class=%s" . | quote }}
+            {{- end }}
             {{- end }}
           env:
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
           ports:
-            - {name: health, containerPort: 8080}
+            - {name: health, containerPort: {{ $port }}}
           resources: {{ toJson .Values.agent.resources }}
           {{- include "gpuquota.probes" . | nindent 10 }}
           # The default path would make a file in the node's /dev.
@@ -80,14 +94,30 @@ spec:
             - {name: state, mountPath: {{ quote .Values.agent.stateDir }}}
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            {{- if not $findsDriver }}
             - {name: driver, mountPath: /driver, readOnly: true, mountPropagation: HostToContainer}
+            {{- end }}
+            {{- if or $findsDriver $findsAccess }}
+            - {name: node, mountPath: /node, readOnly: true, mountPropagation: HostToContainer}
+            {{- end }}
+            {{- if $findsAccess }}
+            - {name: cdi, mountPath: /cdi}
+            {{- end }}
             - {name: dev, mountPath: /dev}
             - {name: cgroups, mountPath: /host/sys/fs/cgroup}
       volumes:
         - {name: state, hostPath: {path: {{ quote .Values.agent.stateDir }}, type: DirectoryOrCreate}}
         - {name: device-plugins, hostPath: {path: {{ quote .Values.agent.devicePluginDir }}, type: Directory}}
         - {name: pod-resources, hostPath: {path: {{ quote .Values.agent.podResourcesDir }}, type: Directory}}
-        # The folder above it: a driver container mounts the root itself anew at each upgrade.
+        {{- if not $findsDriver }}
+        # The directory above it: a driver container mounts the root itself anew at each upgrade.
         - {name: driver, hostPath: {path: {{ dir $driverRoot | quote }}, type: DirectoryOrCreate}}
+        {{- end }}
+        {{- if or $findsDriver $findsAccess }}
+        - {name: node, hostPath: {path: /, type: Directory}}
+        {{- end }}
+        {{- if $findsAccess }}
+        - {name: cdi, hostPath: {path: /run/cdi, type: DirectoryOrCreate}}
+        {{- end }}
         - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}
         - {name: dev, hostPath: {path: /dev, type: Directory}}

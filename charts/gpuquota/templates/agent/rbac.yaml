@@ -19,6 +19,7 @@ kind: Role
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [gpuquota-stop-kills], verbs: [list, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch]}
+  {{ include "gpuquota.openShiftRule" "privileged" }}
 ---
 {{ include "gpuquota.roleBinding" $agent }}
 ---

@@ -95,8 +95,8 @@ spec:
               mode:
                 default: Enforce
                 description: >-
-                  Enforce queues and refuses pods. Audit does neither, and reports what it would
-                  have done.
+                  With Enforce, a pod waits until it fits, and one that never can is refused.
+                  With Audit, every pod runs, and the quota only reports what Enforce would have done.
                 enum:
                 - Enforce
                 - Audit
@@ -127,11 +127,11 @@ spec:
                         messageExpression: "'\"%s\" must be a number and a unit such as 8Gi or 512Mi, with no space and no B'.format([self])"
                         rule: (type(self) == int || isQuantity(self))
                       - message: must not be negative; write a size such as 8Gi
-                        rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) >= 0"
+                        rule: "[(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, it.compareTo(quantity('0')) >= 0)"
                       - message: must be 0, or at least 64Mi; a plain number is bytes, so add Mi or Gi
-                        rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) <= 0 || !(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isLessThan(quantity('64Mi'))"
+                        rule: "[(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, it.compareTo(quantity('0')) <= 0 || !it.isLessThan(quantity('64Mi')))"
                       - message: must be at most 1Pi; write a size such as 8Gi
-                        rule: "!(type(self) == int || isQuantity(self)) || !(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isGreaterThan(quantity('1Pi'))"
+                        rule: "[(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, !it.isGreaterThan(quantity('1Pi')))"
                   required:
                   - name
                   - total
@@ -216,11 +216,11 @@ spec:
                   messageExpression: "'\"%s\" must be a number and a unit such as 8Gi or 512Mi, with no space and no B'.format([self])"
                   rule: (type(self) == int || isQuantity(self))
                 - message: must not be negative; write a size such as 8Gi
-                  rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) >= 0"
+                  rule: "!(type(self) == int || isQuantity(self)) || [(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, it.compareTo(quantity('0')) >= 0)"
                 - message: must be 0, or at least 64Mi; a plain number is bytes, so add Mi or Gi
-                  rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) <= 0 || !(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isLessThan(quantity('64Mi'))"
+                  rule: "!(type(self) == int || isQuantity(self)) || [(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, it.compareTo(quantity('0')) <= 0 || !it.isLessThan(quantity('64Mi')))"
                 - message: must be at most 1Pi; write a size such as 8Gi
-                  rule: "!(type(self) == int || isQuantity(self)) || !(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isGreaterThan(quantity('1Pi'))"
+                  rule: "!(type(self) == int || isQuantity(self)) || [(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, !it.isGreaterThan(quantity('1Pi')))"
               perContainer:
                 description: Settings for each container.
                 nullable: true
@@ -237,11 +237,11 @@ spec:
                       messageExpression: "'\"%s\" must be a number and a unit such as 8Gi or 512Mi, with no space and no B'.format([self])"
                       rule: (type(self) == int || isQuantity(self))
                     - message: must not be negative; write a size such as 8Gi
-                      rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) >= 0"
+                      rule: "!(type(self) == int || isQuantity(self)) || [(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, it.compareTo(quantity('0')) >= 0)"
                     - message: must be at least 64Mi; a plain number is bytes, so add Mi or Gi
-                      rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) < 0 || !(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isLessThan(quantity('64Mi'))"
+                      rule: "!(type(self) == int || isQuantity(self)) || [(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, it.compareTo(quantity('0')) < 0 || !it.isLessThan(quantity('64Mi')))"
                     - message: must be at most 1Pi; write a size such as 8Gi
-                      rule: "!(type(self) == int || isQuantity(self)) || !(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isGreaterThan(quantity('1Pi'))"
+                      rule: "!(type(self) == int || isQuantity(self)) || [(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, !it.isGreaterThan(quantity('1Pi')))"
                 type: object
               perPod:
                 description: Bounds on each pod.
@@ -257,11 +257,11 @@ spec:
                       messageExpression: "'\"%s\" must be a number and a unit such as 8Gi or 512Mi, with no space and no B'.format([self])"
                       rule: (type(self) == int || isQuantity(self))
                     - message: must not be negative; write a size such as 8Gi
-                      rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) >= 0"
+                      rule: "!(type(self) == int || isQuantity(self)) || [(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, it.compareTo(quantity('0')) >= 0)"
                     - message: must be 0, or at least 64Mi; a plain number is bytes, so add Mi or Gi
-                      rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) <= 0 || !(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isLessThan(quantity('64Mi'))"
+                      rule: "!(type(self) == int || isQuantity(self)) || [(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, it.compareTo(quantity('0')) <= 0 || !it.isLessThan(quantity('64Mi')))"
                     - message: must be at most 1Pi; write a size such as 8Gi
-                      rule: "!(type(self) == int || isQuantity(self)) || !(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isGreaterThan(quantity('1Pi'))"
+                      rule: "!(type(self) == int || isQuantity(self)) || [(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, !it.isGreaterThan(quantity('1Pi')))"
                   maxLimit:
                     description: >-
                       The most that one pod's limits may add up to. Unset allows none above a
@@ -274,11 +274,11 @@ spec:
                       messageExpression: "'\"%s\" must be a number and a unit such as 8Gi or 512Mi, with no space and no B'.format([self])"
                       rule: (type(self) == int || isQuantity(self))
                     - message: must not be negative; write a size such as 8Gi
-                      rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) >= 0"
+                      rule: "!(type(self) == int || isQuantity(self)) || [(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, it.compareTo(quantity('0')) >= 0)"
                     - message: must be 0, or at least 64Mi; a plain number is bytes, so add Mi or Gi
-                      rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) <= 0 || !(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isLessThan(quantity('64Mi'))"
+                      rule: "!(type(self) == int || isQuantity(self)) || [(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, it.compareTo(quantity('0')) <= 0 || !it.isLessThan(quantity('64Mi')))"
                     - message: must be at most 1Pi; write a size such as 8Gi
-                      rule: "!(type(self) == int || isQuantity(self)) || !(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isGreaterThan(quantity('1Pi'))"
+                      rule: "!(type(self) == int || isQuantity(self)) || [(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, !it.isGreaterThan(quantity('1Pi')))"
                 type: object
               preemption:
                 default: Never
@@ -363,11 +363,11 @@ spec:
                   messageExpression: "'\"%s\" must be a number and a unit such as 8Gi or 512Mi, with no space and no B'.format([self])"
                   rule: (type(self) == int || isQuantity(self))
                 - message: must not be negative; write a size such as 8Gi
-                  rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) >= 0"
+                  rule: "!(type(self) == int || isQuantity(self)) || [(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, it.compareTo(quantity('0')) >= 0)"
                 - message: must be 0, or at least 64Mi; a plain number is bytes, so add Mi or Gi
-                  rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) <= 0 || !(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isLessThan(quantity('64Mi'))"
+                  rule: "!(type(self) == int || isQuantity(self)) || [(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, it.compareTo(quantity('0')) <= 0 || !it.isLessThan(quantity('64Mi')))"
                 - message: must be at most 1Pi; write a size such as 8Gi
-                  rule: "!(type(self) == int || isQuantity(self)) || !(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isGreaterThan(quantity('1Pi'))"
+                  rule: "!(type(self) == int || isQuantity(self)) || [(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, !it.isGreaterThan(quantity('1Pi')))"
             required:
             - namespaceSelector
             type: object

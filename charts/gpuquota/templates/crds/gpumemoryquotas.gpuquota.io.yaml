@@ -77,8 +77,8 @@ spec:
               mode:
                 default: Enforce
                 description: >-
-                  Enforce queues and refuses pods. Audit does neither, and reports what it would
-                  have done.
+                  With Enforce, a pod waits until it fits, and one that never can is refused.
+                  With Audit, every pod runs, and the quota only reports what Enforce would have done.
                 enum:
                 - Enforce
                 - Audit
@@ -109,11 +109,11 @@ spec:
                         messageExpression: "'\"%s\" must be a number and a unit such as 8Gi or 512Mi, with no space and no B'.format([self])"
                         rule: (type(self) == int || isQuantity(self))
                       - message: must not be negative; write a size such as 8Gi
-                        rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) >= 0"
+                        rule: "[(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, it.compareTo(quantity('0')) >= 0)"
                       - message: must be 0, or at least 64Mi; a plain number is bytes, so add Mi or Gi
-                        rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) <= 0 || !(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isLessThan(quantity('64Mi'))"
+                        rule: "[(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, it.compareTo(quantity('0')) <= 0 || !it.isLessThan(quantity('64Mi')))"
                       - message: must be at most 1Pi; write a size such as 8Gi
-                        rule: "!(type(self) == int || isQuantity(self)) || !(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isGreaterThan(quantity('1Pi'))"
+                        rule: "[(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, !it.isGreaterThan(quantity('1Pi')))"
                   required:
                   - name
                   - total
@@ -141,11 +141,11 @@ spec:
                       messageExpression: "'\"%s\" must be a number and a unit such as 8Gi or 512Mi, with no space and no B'.format([self])"
                       rule: (type(self) == int || isQuantity(self))
                     - message: must not be negative; write a size such as 8Gi
-                      rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) >= 0"
+                      rule: "!(type(self) == int || isQuantity(self)) || [(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, it.compareTo(quantity('0')) >= 0)"
                     - message: must be at least 64Mi; a plain number is bytes, so add Mi or Gi
-                      rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) < 0 || !(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isLessThan(quantity('64Mi'))"
+                      rule: "!(type(self) == int || isQuantity(self)) || [(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, it.compareTo(quantity('0')) < 0 || !it.isLessThan(quantity('64Mi')))"
                     - message: must be at most 1Pi; write a size such as 8Gi
-                      rule: "!(type(self) == int || isQuantity(self)) || !(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isGreaterThan(quantity('1Pi'))"
+                      rule: "!(type(self) == int || isQuantity(self)) || [(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, !it.isGreaterThan(quantity('1Pi')))"
                 type: object
               perPod:
                 description: Bounds on each pod.
@@ -161,11 +161,11 @@ spec:
                       messageExpression: "'\"%s\" must be a number and a unit such as 8Gi or 512Mi, with no space and no B'.format([self])"
                       rule: (type(self) == int || isQuantity(self))
                     - message: must not be negative; write a size such as 8Gi
-                      rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) >= 0"
+                      rule: "!(type(self) == int || isQuantity(self)) || [(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, it.compareTo(quantity('0')) >= 0)"
                     - message: must be 0, or at least 64Mi; a plain number is bytes, so add Mi or Gi
-                      rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) <= 0 || !(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isLessThan(quantity('64Mi'))"
+                      rule: "!(type(self) == int || isQuantity(self)) || [(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, it.compareTo(quantity('0')) <= 0 || !it.isLessThan(quantity('64Mi')))"
                     - message: must be at most 1Pi; write a size such as 8Gi
-                      rule: "!(type(self) == int || isQuantity(self)) || !(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isGreaterThan(quantity('1Pi'))"
+                      rule: "!(type(self) == int || isQuantity(self)) || [(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, !it.isGreaterThan(quantity('1Pi')))"
                   maxLimit:
                     description: >-
                       The most that one pod's limits may add up to. Unset allows none above a
@@ -178,11 +178,11 @@ spec:
                       messageExpression: "'\"%s\" must be a number and a unit such as 8Gi or 512Mi, with no space and no B'.format([self])"
                       rule: (type(self) == int || isQuantity(self))
                     - message: must not be negative; write a size such as 8Gi
-                      rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) >= 0"
+                      rule: "!(type(self) == int || isQuantity(self)) || [(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, it.compareTo(quantity('0')) >= 0)"
                     - message: must be 0, or at least 64Mi; a plain number is bytes, so add Mi or Gi
-                      rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) <= 0 || !(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isLessThan(quantity('64Mi'))"
+                      rule: "!(type(self) == int || isQuantity(self)) || [(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, it.compareTo(quantity('0')) <= 0 || !it.isLessThan(quantity('64Mi')))"
                     - message: must be at most 1Pi; write a size such as 8Gi
-                      rule: "!(type(self) == int || isQuantity(self)) || !(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isGreaterThan(quantity('1Pi'))"
+                      rule: "!(type(self) == int || isQuantity(self)) || [(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, !it.isGreaterThan(quantity('1Pi')))"
                 type: object
               preemption:
                 default: Never
@@ -267,11 +267,11 @@ spec:
                   messageExpression: "'\"%s\" must be a number and a unit such as 8Gi or 512Mi, with no space and no B'.format([self])"
                   rule: (type(self) == int || isQuantity(self))
                 - message: must not be negative; write a size such as 8Gi
-                  rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) >= 0"
+                  rule: "!(type(self) == int || isQuantity(self)) || [(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, it.compareTo(quantity('0')) >= 0)"
                 - message: must be 0, or at least 64Mi; a plain number is bytes, so add Mi or Gi
-                  rule: "!(type(self) == int || isQuantity(self)) || (type(self) == int ? quantity('0').add(int(self)) : quantity(self)).compareTo(quantity('0')) <= 0 || !(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isLessThan(quantity('64Mi'))"
+                  rule: "!(type(self) == int || isQuantity(self)) || [(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, it.compareTo(quantity('0')) <= 0 || !it.isLessThan(quantity('64Mi')))"
                 - message: must be at most 1Pi; write a size such as 8Gi
-                  rule: "!(type(self) == int || isQuantity(self)) || !(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isGreaterThan(quantity('1Pi'))"
+                  rule: "!(type(self) == int || isQuantity(self)) || [(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, !it.isGreaterThan(quantity('1Pi')))"
             type: object
             x-kubernetes-validations:
             - fieldPath: .perContainer.default

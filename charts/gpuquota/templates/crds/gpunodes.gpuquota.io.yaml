@@ -264,6 +264,10 @@ spec:
                       description: Its reservation, over all its GPUs.
                       format: int64
                       type: integer
+                    setupFault:
+                      description: GpuNotVisible or LimiterNotLoaded, from a look inside it when it last started.
+                      nullable: true
+                      type: string
                     stops:
                       default: 0
                       description: How often the agent has killed it, or a container of its pod that has no grant.
@@ -371,6 +375,54 @@ spec:
                   type: object
                 maxItems: 64
                 type: array
+              limiterProblem:
+                description: >-
+                  Why containers on this node cannot load the limiter, where the agent can tell
+                  in advance.
+                nullable: true
+                properties:
+                  cause:
+                    description: What is wrong.
+                    type: string
+                  fix:
+                    description: What an administrator can do about it.
+                    type: string
+                required:
+                - cause
+                - fix
+                type: object
+              nvidia:
+                description: How containers get this node's NVIDIA GPUs. Absent where it has none.
+                nullable: true
+                properties:
+                  driverRoot:
+                    description: Where the driver is on the node.
+                    type: string
+                  gpuAccess:
+                    description: The method in use, named as in the chart's gpuAccess.
+                    type: string
+                  problem:
+                    description: Set where containers will probably not get their GPU.
+                    nullable: true
+                    properties:
+                      cause:
+                        description: What is wrong.
+                        type: string
+                      fix:
+                        description: What an administrator can do about it.
+                        type: string
+                    required:
+                    - cause
+                    - fix
+                    type: object
+                  reason:
+                    description: Why the agent chose that method.
+                    type: string
+                required:
+                - driverRoot
+                - gpuAccess
+                - reason
+                type: object
               reserved:
                 description: The sum of the reservations in force.
                 maxLength: 32

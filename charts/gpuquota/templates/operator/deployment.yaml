@@ -1,21 +1,34 @@
 {{- $operator := list . "operator" -}}
+{{- $webhookPort := .Values.operator.webhookPort | default 10250 | int -}}
+{{- $healthPort := .Values.operator.healthPort | default 8080 | int -}}
+{{- $strategy := .Values.operator.updateStrategy -}}
+{{- if .Values.operator.hostNetwork -}}
+{{- if eq $webhookPort 10250 -}}
+{{- fail "operator.hostNetwork: the kubelet has port 10250, so set operator.webhookPort to another, such as 10260" -}}
+{{- end -}}
+{{- /* A new pod cannot share a node with an old one, and there may be no spare node. */ -}}
+{{- $strategy = $strategy | default (dict "rollingUpdate" (dict "maxSurge" 0 "maxUnavailable" 1)) -}}
+{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 {{ include "gpuquota.metadata" $operator }}
 spec:
   replicas: {{ .Values.operator.replicas }}
+  {{- with $strategy }}
+  strategy: {{ toJson . }}
+  {{- end }}
   selector:
     matchLabels: {{- include "gpuquota.selector" "operator" | nindent 6 }}
   template:
-    metadata:
-      labels: {{- include "gpuquota.labels" $operator | nindent 8 }}
+    metadata: {{- include "gpuquota.podMetadata" (append $operator dict) | nindent 6 }}
     spec:
       serviceAccountName: gpuquota-operator
       priorityClassName: {{ .Values.operator.priorityClassName | default "" | quote }}
-      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
-      nodeSelector: {{ toJson .Values.operator.nodeSelector }}
+      {{ include "gpuquota.pullSecrets" . }}
+      {{ include "gpuquota.nodeSelector" .Values.operator.nodeSelector }}
       tolerations: {{ toJson .Values.operator.tolerations }}
-      {{- include "gpuquota.spread" "operator" | nindent 6 }}
+      {{- include "gpuquota.placement" $operator | nindent 6 }}
+      {{- include "gpuquota.network" .Values.operator | nindent 6 }}
       containers:
         - name: operator
           {{- include "gpuquota.image" . | nindent 10 }}
@@ -23,6 +36,8 @@ spec:
           args:
             - --log-level={{ .Values.logLevel }}
             - --log-format={{ .Values.logFormat }}
+            - --webhook-port={{ $webhookPort }}
+            - --health-port={{ $healthPort }}
             - --certificate-lifetime={{ .Values.operator.certificateLifetime }}
             - --status-writes-per-second={{ .Values.operator.statusWritesPerSecond }}
             {{- with .Values.operator.gangTimeout }}
@@ -52,8 +67,8 @@ spec:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
           ports:
-            - {name: webhook, containerPort: 10250}
-            - {name: health, containerPort: 8080}
+            - {name: webhook, containerPort: {{ $webhookPort }}}
+            - {name: health, containerPort: {{ $healthPort }}}
           resources: {{ toJson .Values.operator.resources }}
           {{- include "gpuquota.probes" . | nindent 10 }}
           {{- include "gpuquota.unprivileged" . | nindent 10 }}

@@ -31,5 +31,8 @@ rules:
   - {apiGroups: [""], resources: [secrets], resourceNames: [gpuquota-operator], verbs: [get, patch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, get, list, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpuquota-operator], verbs: [patch, update]}
+  {{- if .Values.operator.hostNetwork }}
+  {{ include "gpuquota.openShiftRule" "hostnetwork-v2" }}
+  {{- end }}
 ---
 {{ include "gpuquota.roleBinding" $operator }}

@@ -15,6 +15,9 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 {{ include "gpuquota.clusterMetadata" $operator }}
+  annotations:
+    # AKS would otherwise rewrite the selectors below, and the next upgrade would conflict with it.
+    admissions.enforcer/disabled: "true"
 webhooks:
   # First, so that the next entry sees the pod in our own terms. The names are those of crds/src/foreign.rs and operator/src/compat.
   - name: compat.gpuquota.io

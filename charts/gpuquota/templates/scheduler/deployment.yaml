@@ -1,26 +1,30 @@
 {{- if .Values.scheduler.enabled }}
 {{- $scheduler := list . "scheduler" }}
-{{- /* Providers add a suffix, as in v1.34.1-eks-113cf36, that the stock image does not have. */}}
-{{- $tag := .Values.scheduler.image.tag | default (regexFind "^v[0-9]+[.][0-9]+[.][0-9]+" .Capabilities.KubeVersion.Version) }}
+{{- /* Providers add a suffix that the stock image lacks, as in v1.34.1-eks-113cf36, and some tools give only 1.34. */}}
+{{- $cluster := semver .Capabilities.KubeVersion.Version }}
+{{- $tag := .Values.scheduler.image.tag | default (printf "v%d.%d.%d" $cluster.Major $cluster.Minor $cluster.Patch) }}
+{{- /* From 1.31 it is ready only once it has read the cluster, which one that is too new for it never does. */}}
+{{- $hasReadyz := regexMatch "^v?1[.](3[1-9]|[4-9][0-9])([^0-9]|$)" $tag }}
 apiVersion: apps/v1
 kind: Deployment
 {{ include "gpuquota.metadata" $scheduler }}
 spec:
   replicas: {{ .Values.scheduler.replicas }}
+  {{- with .Values.scheduler.updateStrategy }}
+  strategy: {{ toJson . }}
+  {{- end }}
   selector:
     matchLabels: {{- include "gpuquota.selector" "scheduler" | nindent 6 }}
   template:
-    metadata:
-      labels: {{- include "gpuquota.labels" $scheduler | nindent 8 }}
-      annotations:
-        checksum/config: {{ include "gpuquota.schedulerConfig" . | sha256sum }}
+    {{- $annotations := dict "checksum/config" (include "gpuquota.schedulerConfig" . | sha256sum) }}
+    metadata: {{- include "gpuquota.podMetadata" (append $scheduler $annotations) | nindent 6 }}
     spec:
       serviceAccountName: gpuquota-scheduler
       priorityClassName: {{ .Values.scheduler.priorityClassName | default "" | quote }}
-      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
-      nodeSelector: {{ .Values.scheduler.nodeSelector | default .Values.operator.nodeSelector | toJson }}
+      {{ include "gpuquota.pullSecrets" . }}
+      {{ include "gpuquota.nodeSelector" (.Values.scheduler.nodeSelector | default .Values.operator.nodeSelector) }}
       tolerations: {{ .Values.scheduler.tolerations | default .Values.operator.tolerations | toJson }}
-      {{- include "gpuquota.spread" "scheduler" | nindent 6 }}
+      {{- include "gpuquota.placement" $scheduler | nindent 6 }}
       securityContext: {runAsUser: 65532, runAsGroup: 65532}
       # A sidecar: kube-scheduler starts once it has read the cluster, and stops before it.
       initContainers:
@@ -46,7 +50,7 @@ spec:
           {{- include "gpuquota.unprivileged" . | nindent 10 }}
       containers:
         - name: kube-scheduler
-          image: {{ printf "%s:%s" .Values.scheduler.image.repository (required "set scheduler.image.tag: the cluster's version is not of the form v1.34.3" $tag) | quote }}
+          image: {{ printf "%s:%s" (include "gpuquota.repository" (list . .Values.scheduler.image.repository)) $tag | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           command: [kube-scheduler]
           args:
@@ -60,7 +64,7 @@ spec:
             httpGet: {path: /readyz, port: 8080}
             timeoutSeconds: 5
           readinessProbe:
-            httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
+            httpGet: {path: {{ $hasReadyz | ternary "/readyz" "/healthz" }}, port: 10259, scheme: HTTPS}
             periodSeconds: 2
             timeoutSeconds: 5
           {{- include "gpuquota.unprivileged" . | nindent 10 }}

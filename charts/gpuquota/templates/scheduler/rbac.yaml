@@ -23,6 +23,7 @@ kind: Role
 {{ include "gpuquota.metadata" $scheduler }}
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpuquota-scheduler], verbs: [get, update]}
+  {{ include "gpuquota.openShiftRule" "nonroot-v2" }}
 ---
 {{ include "gpuquota.roleBinding" $scheduler }}
 {{- end }}

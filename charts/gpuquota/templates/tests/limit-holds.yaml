@@ -9,7 +9,7 @@ kind: Pod
 spec:
   restartPolicy: Never
   automountServiceAccountToken: false
-  imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+  {{ include "gpuquota.pullSecrets" . }}
   tolerations: {{ toJson .Values.agent.tolerations }}
   containers:
     - name: limit-holds

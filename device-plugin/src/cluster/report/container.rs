@@ -6,7 +6,10 @@ use std::{
 };
 
 use gpuquota_backend::CgroupLayer;
-use gpuquota_crds::node::{ContainerReport, Denial, Enforcement, Excess, Layer};
+use gpuquota_crds::{
+    cause::Cause,
+    node::{ContainerReport, Denial, Enforcement, Excess, Layer},
+};
 use gpuquota_ledger::Usage;
 use gpuquota_size::Bytes;
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
@@ -38,6 +41,7 @@ pub(super) struct Evidence<'a> {
     pub may_kill: bool,
     pub excess_allowance: Bytes,
     pub idle_after: Duration,
+    pub setup_fault: Option<Cause>,
     pub now: (Instant, Timestamp),
 }
 
@@ -91,6 +95,11 @@ impl Track {
                 since => since.and_then(|since| time_of(since, evidence.now)),
             },
             activity_unknown: allocation.idleness.unknown_since.as_ref().is_some_and(has_lasted),
+            // Its use of a GPU, or of the limiter, outweighs what one look inside it showed.
+            setup_fault: evidence.setup_fault.filter(|&fault| match fault {
+                Cause::GpuNotVisible => holders.is_empty(),
+                _ => !own.attached,
+            }),
             namespace: allocation.namespace.clone(),
             pod: allocation.pod.clone(),
             pod_uid: id.pod_uid.clone(),
@@ -218,6 +227,7 @@ mod tests {
             may_kill,
             excess_allowance: Bytes::gib(2),
             idle_after: Duration::MAX,
+            setup_fault: None,
             now: (Instant::now(), Timestamp::UNIX_EPOCH),
         };
         let one = allocation("a", &["GPU-0"], 4, Stage::Reserved);

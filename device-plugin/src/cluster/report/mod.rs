@@ -25,7 +25,9 @@ use self::{
     node::Change,
 };
 use super::{
+    access::AccessChoice,
     gpu_node::Publisher,
+    inspections::Inspections,
     pods::{NodePod, Pods},
 };
 use crate::{
@@ -45,6 +47,13 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(15);
 
 type Tracks = BTreeMap<ContainerId, Track>;
 
+/// What a report takes from the agent's other parts.
+pub(super) struct Surroundings<'a> {
+    pub pods: &'a Pods,
+    pub access: &'a AccessChoice,
+    pub inspections: &'a Inspections,
+}
+
 #[derive(Default)]
 pub(crate) struct Reporter {
     /// The status as last gathered, which may be newer than the `GpuNode`'s, and when.
@@ -57,7 +66,7 @@ impl Reporter {
     pub(super) async fn run(
         &self,
         service: &Arc<Service>,
-        pods: &Pods,
+        Surroundings { pods, access, inspections }: Surroundings<'_>,
         publisher: &Publisher<'_>,
         set_reported: impl Fn(bool),
     ) -> Infallible {
@@ -71,10 +80,13 @@ impl Reporter {
         loop {
             let published = publisher.published().await;
             let (status, done) = service.view(|node| {
-                advance(&mut tracks, node, service);
+                advance(&mut tracks, node, service, inspections);
                 let reports = tracks.values().map(|track| track.report.clone());
                 let reports = reports.take(MAX_NODE_CONTAINERS).collect();
-                let status = node::status(node, reports, &published.conditions, Timestamp::now());
+                let mut status =
+                    node::status(node, reports, &published.conditions, Timestamp::now());
+                status.nvidia = access.latest().map(|choice| choice.report());
+                status.limiter_problem.clone_from(&service.directory.problem);
                 (Arc::new(status), done_with(node, &tracks, &pods.watched()))
             });
             *self.latest.lock() = Some((Instant::now(), status.clone()));
@@ -118,7 +130,7 @@ fn resume(published: &NodeStatus) -> Tracks {
     published.containers.iter().map(track).collect()
 }
 
-fn advance(tracks: &mut Tracks, node: &Node, service: &Service) {
+fn advance(tracks: &mut Tracks, node: &Node, service: &Service, inspections: &Inspections) {
     tracks.retain(|id, _| node.allocations.contains_key(id));
     let (mut last_pod, now) = (None, (Instant::now(), Timestamp::now()));
     for (id, allocation) in &node.allocations {
@@ -131,6 +143,7 @@ fn advance(tracks: &mut Tracks, node: &Node, service: &Service) {
             excess_allowance: node.settings.excess_allowance,
             idle_after: service.config.idle_after,
             now,
+            setup_fault: inspections.fault(id),
         };
         match tracks.get_mut(id) {
             Some(track) => *track = track.next(allocation, &evidence),

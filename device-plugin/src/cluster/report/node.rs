@@ -57,6 +57,7 @@ pub(super) fn status(
         conditions: vec![ready(reading).dated(conditions_before, None, now)],
         gpus,
         containers,
+        ..NodeStatus::default()
     }
 }
 
@@ -80,6 +81,8 @@ pub(super) fn change(published: &NodeStatus, fresh: &NodeStatus) -> Change {
     let is_alike = fresh.conditions == published.conditions
         && (&fresh.gpu_count, &fresh.usable, &fresh.reserved)
             == (&published.gpu_count, &published.usable, &published.reserved)
+        && (&fresh.nvidia, &fresh.limiter_problem)
+            == (&published.nvidia, &published.limiter_problem)
         && fresh.gpus.len() == published.gpus.len()
         && fresh.containers.len() == published.containers.len();
     // Most are as they were, and cost only the comparison.
