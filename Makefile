@@ -53,7 +53,7 @@ check: lint-rust test-unit
 
 # The quick ones come first.
 test: cluster-root lint test-unit test-backend test-alerts test-simulator test-limiter test-agent test-vendors \
-	test-vulkan test-pinned-apps test-nvidia-apps test-cluster demo test-e2e test-release
+	test-vulkan test-pinned-apps test-nvidia-apps test-cluster demo test-guides test-e2e test-release
 
 test-unit:
 	$(call cargo-test,--no-fail-fast)

@@ -1,6 +1,6 @@
 # Formatters, linters and type checkers.
 
-RUFF = $(CLIENTS_PYTHON) -m ruff $(1) --no-cache --line-length 100 --target-version py39 sim benches tests tools/lint-imports
+RUFF = $(CLIENTS_PYTHON) -m ruff $(1) --no-cache --line-length 100 --target-version py39 sim benches tests tests/guides/run tools/lint-imports
 MYPY := $(CLIENTS_PYTHON) -m mypy --strict --ignore-missing-imports --cache-dir $(TARGET_DIR)/mypy
 
 .PHONY: lint lint-rust lint-python
@@ -18,4 +18,5 @@ lint-python: $(CLIENTS_VENV)/.complete
 	$(call RUFF,format --check)
 	$(call RUFF,check) --select E,F,I,B,UP
 	$(MYPY) tests/hardware/kit tools/lint-imports
+	$(MYPY) tests/guides/run
 	$(MYPY) sim/for_older_glibc.py tests/apps/on_nvidia tests/apps/small-model/make_model.py
