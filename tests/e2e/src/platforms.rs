@@ -5,7 +5,7 @@
 
 use serde_json::Value;
 
-use crate::harness::{Space, assert_has, cluster, pod, text, wait_for, wait_for_text};
+use crate::harness::{Space, assert_has, cluster, kubectl, pod, text, wait_for, wait_for_text};
 
 const SCRIPT: &str =
     "echo visible=$NVIDIA_VISIBLE_DEVICES; gpuquota probe --allocate 2Gi; echo done; exec sleep 1h";
@@ -86,10 +86,22 @@ fn a_state_directory_that_containers_could_not_use_is_labelled_or_reported() {
     );
     drop(layout);
 
+    // Some runtimes drop `noexec` from what they mount, and then nothing is wrong.
     let (layout, space) = (Layout::of("talos"), Space::new("noexec"));
-    wait_for_text("set agent.stateDir", doctor);
+    let agent = text(&cluster::agent_on("node-1")["metadata"]["name"]).to_owned();
+    let mounts =
+        kubectl(&format!("-n gpuquota-system exec {agent} -- cat /proc/mounts")).succeeds();
+    if mounts.lines().any(|it| it.contains(" /var/lib/gpuquota ") && it.contains("noexec")) {
+        wait_for_text("set agent.stateDir", doctor);
+    } else {
+        assert_has(&logs_of_a_pod(&space, "held"), LIMITED);
+    }
+    drop(layout);
+
+    let layout = Layout::of("unloadable-limiter");
     space.create(&[pod("a", "1Gi", "exec sleep 1h")]);
     space.wait_condition("a", "Enforced", "False LimiterNotLoaded");
+    wait_for_text("cannot load the limiter", doctor);
     drop((space, layout));
     cluster::restart_agent("node-1");
 }
