@@ -66,7 +66,7 @@ fn a_deleted_job_is_billed_and_sized_even_with_no_operator_and_after_its_namespa
     wait_for_text(",job/train,", || as_tenant("report --by workload -o csv").succeeds());
     let advice = as_tenant("recommend -o json").json();
     let sized = items(&advice["items"]).iter().find(|row| row["workload"] == "job/train").unwrap();
-    assert_eq!((&sized["pods"], &sized["recommendedBytes"]), (&json!(0), &json!(Bytes::mib(1792))));
+    assert_eq!((&sized["pods"], &sized["recommendedBytes"]), (&json!(0), &json!(Bytes::mib(1792).get())));
     as_tenant("report -A").fails_with("name a namespace of yours");
     gpuquota("--as tenant -n kube-system report").fails_with("cannot list");
     let before = gpuquota(&format!("report -n {} --since 9d --until 2d -o json", space.name));
