@@ -7,7 +7,20 @@ MYPY := $(CLIENTS_PYTHON) -m mypy --strict --ignore-missing-imports --cache-dir 
 
 lint: tools lint-cluster lint-python lint-rust lint-limiter lint-vulkan lint-fuzz check-metal
 	cargo clippy --locked --workspace --test e2e --test vendors --test cgroup_limits -- -D warnings
-	helm lint --strict charts/gpuquota
+
+.PHONY: lint-chart lint-workflows
+lint: lint-chart lint-workflows
+
+lint-chart:
+	@tools/install helm3 helm
+	for helm in helm3 helm; do \
+		$$helm lint --strict --kube-version 1.30.0 charts/gpuquota; \
+		$$helm template --kube-version 1.30.0 gpuquota charts/gpuquota >/dev/null; \
+	done
+
+lint-workflows:
+	@tools/install lint
+	actionlint .github/workflows/*.yaml
 
 lint-rust:
 	cargo fmt --all --check
