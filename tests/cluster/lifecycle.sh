@@ -6,6 +6,7 @@ state_format='gpuquota local cluster 1'
 
 require_tools() {
   local program
+  [[ -z $variant_tools || -d $variant_tools ]] || die "GPUQUOTA_CLUSTER_TOOLS names $variant_tools, which is no directory"
   for program in "$tools"/{etcd,kubelet,kubectl,helm,containerd,runc,ptp} busybox curl ip iptables jq openssl; do
     command -v "$program" >/dev/null || die "${program##*/} is missing; install it with 'tools/install cluster'"
   done
@@ -91,7 +92,7 @@ up() {
   create_credentials
   make_pause_image "$state/run/pause.tar"
   create_cgroups
-  env --ignore-environment "PATH=$PATH" "GPUQUOTA_CLUSTER_DIR=$state" \
+  env --ignore-environment "PATH=$PATH" "GPUQUOTA_CLUSTER_DIR=$state" "GPUQUOTA_CLUSTER_TOOLS=$variant_tools" \
     setsid --fork unshare --net --mount --uts --ipc --pid --kill-child "$here/control-plane" \
     </dev/null >"$state/logs/control-plane.log" 2>&1
   exec 9>&-

@@ -9,7 +9,9 @@ nodes=(node-1 node-2)
 simulated_kernel_node='node-2'
 driver_dir=/var/lib/nvidia
 agent_state_dir=/var/lib/gpuquota
-export PATH=$tools:$PATH:/usr/sbin:/sbin
+# A directory of programs that take the place of the default ones.
+variant_tools=${GPUQUOTA_CLUSTER_TOOLS:+$(realpath -m -- "$GPUQUOTA_CLUSTER_TOOLS")}
+export PATH=${variant_tools:+$variant_tools:}$tools:$PATH:/usr/sbin:/sbin
 
 # These addresses exist only in the cluster's own network namespaces.
 control_plane_address=10.99.0.1
