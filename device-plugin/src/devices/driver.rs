@@ -1,7 +1,7 @@
 //! Reading one vendor's driver. Everything here may block.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -14,6 +14,7 @@ use gpuquota_size::Bytes;
 use super::{handles::Handles, holders::ProcessCache};
 use crate::{
     host::processes::Membership,
+    platform,
     state::{GpuActivity, GpuReading, Reading},
 };
 
@@ -28,6 +29,7 @@ const ACTIVITY_EVERY: Duration = Duration::from_secs(5);
 pub(super) struct Driver {
     vendor: Vendor,
     config: InventoryConfig,
+    platform: platform::Settings,
     inventory: Result<Arc<Inventory>, String>,
     /// A GPU that goes silent stays known: containers still hold its memory.
     known: Vec<GpuInfo>,
@@ -46,12 +48,15 @@ pub(super) struct Driver {
     /// By GPU.
     activity: HashMap<String, GpuActivity>,
     activity_read: Option<Instant>,
+    /// The processes that had worked by the last look, and could not be found.
+    unplaced: HashSet<u32>,
 }
 
 impl Driver {
     pub(super) fn new(
         vendor: Vendor,
         config: InventoryConfig,
+        platform: platform::Settings,
         membership: Membership,
         handles: Handles,
     ) -> Self {
@@ -60,6 +65,7 @@ impl Driver {
         Self {
             vendor,
             config,
+            platform,
             inventory,
             known,
             unlisted,
@@ -72,6 +78,7 @@ impl Driver {
             links_read,
             activity: HashMap::new(),
             activity_read: None,
+            unplaced: HashSet::new(),
         }
     }
 
@@ -108,8 +115,19 @@ impl Driver {
     fn read_activity(&mut self) {
         let at = *self.activity_read.insert(Instant::now());
         let sound = self.known.iter().filter(|gpu| self.sound.contains_key(&gpu.id));
+        let unplaced_before = std::mem::take(&mut self.unplaced);
         let looks = sound.filter_map(|gpu| {
             let pids = self.inventory.as_ref().ok()?.activity(gpu).ok()?;
+            let unplaced = pids.active.iter().filter(|&&pid| !self.processes.is_placed(pid));
+            self.unplaced.extend(unplaced);
+            // One that works on has not ended. It is in a PID namespace that we cannot see, and may be anybody's.
+            if pids
+                .active
+                .iter()
+                .any(|pid| self.unplaced.contains(pid) && unplaced_before.contains(pid))
+            {
+                return None;
+            }
             let [active, unknown] =
                 [pids.active, pids.unknown].map(|it| self.processes.owners(&it));
             Some((gpu.id.clone(), GpuActivity { at, active, unknown }))
@@ -131,6 +149,9 @@ impl Driver {
         if !gpus.iter().any(|gpu| matches!(gpu, Ok(_) | Err(UnifiedGpuError::Unsupported { .. }))) {
             // A driver that was reloaded answers only to a new handle, and the old one goes first.
             self.inventory = Err(String::new());
+            if self.vendor.conventions().runtime.is_some() {
+                self.config.nvidia_driver_root = self.platform.driver_as_seen();
+            }
             self.inventory = Inventory::open_vendor(self.vendor, &self.config)
                 .map(Arc::new)
                 .map_err(|error| error.to_string());
