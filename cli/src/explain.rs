@@ -146,7 +146,8 @@ impl Case<'_> {
         let mut found = waiting::explain(self);
         found.extend(running::explain(self));
         if found.is_empty() {
-            let cause = "Nothing waits, and gpuquota has seen no denial and killed nothing.";
+            let cause =
+                "It does not wait, and gpuquota has neither denied it memory nor killed it.";
             found.push(Explanation::new("WithinLimit", cause));
         }
         found.extend(self.note("GpuQuotaAudit", "").map(|note| {

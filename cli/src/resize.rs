@@ -141,7 +141,7 @@ pub(crate) fn in_force(pod: &Pod, usage: &Usage, size: Bytes) -> anyhow::Result<
     bail!(
         "container {} may have a limit of at most {}: the pod's limits may add up to {most}, {}. \
          That was fixed when it was admitted, so for {size} raise spec.perPod.maxLimit \
-         (`kubectl get gmq -n {}`) and recreate the pod",
+         (`kubectl get gmq,cgmq -n {}`) and recreate the pod",
         usage.container,
         usage.reserved_bytes.saturating_add(room),
         match most > reserved {

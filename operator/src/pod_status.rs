@@ -291,11 +291,9 @@ impl Update {
         let fault = reports.iter().find_map(|report| Some((report, setup_fault(report)?)));
         let (holds, reason) = match weakest {
             None => return,
-            Some(Enforcement::NoGpuUseYet) if let Some((_, (reason, _))) = fault => {
-                (Some(false), reason)
-            }
             Some(Enforcement::NotManaged) => (Some(false), "NotManaged"),
             Some(Enforcement::ReportOnly) => (Some(false), "ReportOnly"),
+            _ if let Some((_, (reason, _))) = fault => (Some(false), reason),
             Some(Enforcement::WatchdogOnly) => (Some(false), "WatchdogOnly"),
             Some(Enforcement::Limiter) => (Some(true), "Limiter"),
             Some(Enforcement::Kernel) => (Some(true), "Kernel"),
@@ -351,6 +349,8 @@ fn setup_fault(report: &ContainerReport) -> Option<(&'static str, &'static str)>
             "GpuNotVisible",
             "was given a GPU, and its container runtime did not pass that on",
         )),
+        // The kernel or the driver refuses what the limiter would have.
+        _ if matches!(report.enforcement, Enforcement::Kernel | Enforcement::Driver) => None,
         Cause::LimiterNotLoaded => Some((
             "LimiterNotLoaded",
             "cannot load the limiter, so passing its limit gets it killed and not refused",

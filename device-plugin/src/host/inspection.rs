@@ -20,7 +20,10 @@ pub(crate) fn fault(pids: &[u32], device_nodes: &[PathBuf]) -> Option<Option<Cau
         let has_gpus = device_nodes.iter().all(is_there);
         // Read last: a process that has ended shows no device node either, and no mapping.
         let maps = processes::read(format!("/proc/{pid}/maps")).filter(|maps| !maps.is_empty())?;
-        Some((has_gpus, has_limiter(&maps)))
+        // Without this mount its loader was never asked, which is evasion and no fault of the node.
+        let is_asked = processes::read(format!("/proc/{pid}/mountinfo"))
+            .is_some_and(|mounts| mounts.contains(" /etc/ld.so.preload "));
+        Some((has_gpus, has_limiter(&maps).filter(|_| is_asked)))
     });
     let looks = Some(looks.collect::<Vec<_>>()).filter(|all| !all.is_empty())?;
     let lacks_limiter =

@@ -71,7 +71,10 @@ impl Generator {
         let (command, wanted, path) =
             (toolkit::command(node)?, (driver.clone(), gpus.to_vec()), dir.join(OWN_FILE));
         self.0.take_if(|(made_for, at, outcome)| {
-            *made_for != wanted
+            // A lost GPU is no reason: the toolkit would fail on it, and the spec still serves the rest.
+            let (for_driver, for_gpus) = made_for;
+            for_driver != driver
+                || !gpus.iter().all(|gpu| for_gpus.contains(gpu))
                 || if outcome.is_ok() { !path.exists() } else { at.elapsed() >= RETRY_AFTER }
         });
         let (.., outcome) = self.0.get_or_insert_with(|| {
@@ -105,6 +108,8 @@ fn generate(
     ]);
     generate.arg("--driver-root").arg(&driver.root).arg("--dev-root").arg(&driver.device_root);
     generate.arg("--nvidia-cdi-hook-path").arg(command.with_file_name("nvidia-cdi-hook"));
+    // It prints by way of a temporary file, and only the root's submounts can be written.
+    generate.env("TMPDIR", "/run");
     // The image's library path means nothing on the node.
     let output = generate
         .env_remove("LD_LIBRARY_PATH")

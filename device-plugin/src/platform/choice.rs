@@ -1,13 +1,13 @@
 //! From what was found on a node to the way in which its containers get NVIDIA GPUs. Pure.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use gpuquota_crds::node::{NvidiaSetup, Problem};
 
 use super::{
     cdi::OWN_KIND,
     runtimes::Runtime,
-    settings::{Driver, Method, Settings, nvidia},
+    settings::{Driver, Method, OPERATOR_DRIVER, Settings, nvidia},
     toolkit::{self, Toolkit},
 };
 
@@ -34,6 +34,9 @@ pub(crate) struct Choice {
     pub access: Access,
     pub reason: String,
     pub problem: Option<Problem>,
+    /// The GPU Operator has installed its driver, and not yet its toolkit. A container that was
+    /// made now would never get its GPU.
+    pub awaits_toolkit: bool,
     driver_root: Option<PathBuf>,
 }
 
@@ -108,7 +111,11 @@ pub(super) fn choose(settings: &Settings, facts: &Facts) -> Choice {
             Some(problem(facts)),
         ),
     };
-    Choice { access, reason: reason.into(), problem, driver_root }
+    let lacks_handler = |it: &Runtime| !it.programs.iter().any(|(_, it)| toolkit::is_runtime(it));
+    let awaits_toolkit = problem.is_some()
+        && driver_root.as_deref() == Some(Path::new(OPERATOR_DRIVER))
+        && facts.runtime.as_ref().is_some_and(lacks_handler);
+    Choice { access, reason: reason.into(), problem, awaits_toolkit, driver_root }
 }
 
 fn problem(facts: &Facts) -> Problem {

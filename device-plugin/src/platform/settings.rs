@@ -10,7 +10,8 @@ use super::node_root::NodeRoot;
 const OPERATOR_STATUS: &str = "/run/nvidia/validations/driver-ready";
 /// Holds the driver's files and nothing else, so it can be mounted into containers.
 pub(super) const GKE_DRIVER: &str = "/home/kubernetes/bin/nvidia";
-const USUAL_ROOTS: [&str; 3] = ["/run/nvidia/driver", GKE_DRIVER, "/"];
+pub(super) const OPERATOR_DRIVER: &str = "/run/nvidia/driver";
+const USUAL_ROOTS: [&str; 3] = [OPERATOR_DRIVER, GKE_DRIVER, "/"];
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum Method {

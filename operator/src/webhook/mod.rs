@@ -174,7 +174,7 @@ impl Webhook {
             .ok()?
             .misfit(&request, spec)?;
         Some(format!(
-            "the pod will wait, and hold its quota, until a node is added that it fits: {cause}"
+            "the pod will wait, and count against any quota, until a node is added that it fits: {cause}"
         ))
     }
 

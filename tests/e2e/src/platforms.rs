@@ -68,6 +68,15 @@ fn each_platforms_layout_gets_the_method_that_works_there() {
         assert_has(&logs_of_a_pod(&space, "a"), expected);
     }
 
+    let (layout, space) = (Layout::of("gpu-operator-arriving"), Space::new("arriving"));
+    wait_for_text("has not set up its container toolkit", || status()["conditions"].to_string());
+    space.create(&[pod("early", "1Gi", SCRIPT)]);
+    space.wait_event("early", "FailedScheduling");
+    cluster::on_node("node-1", &format!("{LAYOUTS} gpu-operator")).succeeds();
+    cluster::restart_agent("node-1");
+    assert_has(&space.wait_logs("early", "done"), LIMITED);
+    drop((space, layout));
+
     let (_layout, space) = (Layout::of("k3s-without-cdi"), Space::new("no-method"));
     wait_for_text("set runtimeClassName=nvidia", doctor);
     assert!(!logs_of_a_pod(&space, "blind").contains(LIMITED));

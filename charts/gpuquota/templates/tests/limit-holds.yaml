@@ -1,11 +1,11 @@
 apiVersion: v1
 kind: Pod
-{{ include "gpuquota.metadata" (list . "test") }}
-  annotations:
-    gpuquota.io/vendor: {{ .Values.test.vendor }}
-    helm.sh/hook: test
-    # Kept for `helm test --logs`. A finished pod holds no GPU memory.
-    helm.sh/hook-delete-policy: before-hook-creation
+{{- /* The pod is kept for `helm test --logs`. A finished pod holds no GPU memory. */}}
+{{- $own := dict "gpuquota.io/vendor" .Values.test.vendor "helm.sh/hook" "test" "helm.sh/hook-delete-policy" "before-hook-creation" }}
+metadata:
+  name: gpuquota-test
+  namespace: {{ .Release.Namespace | quote }}
+  {{- include "gpuquota.podMetadata" (list . "test" $own) | nindent 2 }}
 spec:
   restartPolicy: Never
   automountServiceAccountToken: false

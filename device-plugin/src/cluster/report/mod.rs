@@ -83,9 +83,9 @@ impl Reporter {
                 advance(&mut tracks, node, service, inspections);
                 let reports = tracks.values().map(|track| track.report.clone());
                 let reports = reports.take(MAX_NODE_CONTAINERS).collect();
+                let (choice, before) = (access.latest(), &published.conditions);
                 let mut status =
-                    node::status(node, reports, &published.conditions, Timestamp::now());
-                status.nvidia = access.latest().map(|choice| choice.report());
+                    node::status(node, reports, choice.as_ref(), before, Timestamp::now());
                 status.limiter_problem.clone_from(&service.directory.problem);
                 (Arc::new(status), done_with(node, &tracks, &pods.watched()))
             });

@@ -1,5 +1,6 @@
 //! The node's status, and when a change to it is worth a write.
 
+use gpuquota_backend::Vendor;
 use gpuquota_crds::{
     condition::NewCondition,
     node::{ContainerReport, GpuReport, NodeStatus},
@@ -7,7 +8,10 @@ use gpuquota_crds::{
 use gpuquota_size::Bytes;
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Condition, jiff::Timestamp};
 
-use crate::state::{GpuReading, Node, Reading};
+use crate::{
+    platform::Choice,
+    state::{GpuReading, Node, Reading},
+};
 
 /// The scheduler steers pods away from borrowers, so it must hear of this much at once.
 const LARGE_LOAN: Bytes = Bytes::gib(1);
@@ -23,6 +27,7 @@ pub(super) enum Change {
 pub(super) fn status(
     node: &Node,
     containers: Vec<ContainerReport>,
+    choice: Option<&Choice>,
     conditions_before: &[Condition],
     now: Timestamp,
 ) -> NodeStatus {
@@ -37,7 +42,10 @@ pub(super) fn status(
             vendor: gpu.vendor.to_string(),
             model: gpu.model.clone(),
             healthy: gpu.free.is_ok(),
-            unavailable: gpu.why_closed(),
+            unavailable: gpu.why_closed().or_else(|| {
+                (gpu.vendor == Vendor::Nvidia && choice.is_some_and(|it| it.awaits_toolkit))
+                    .then(|| "the GPU Operator has not set up its container toolkit yet".into())
+            }),
             total_bytes: gpu.total,
             usable_bytes: gpu.usable,
             reserved_bytes: reserved,
@@ -54,17 +62,18 @@ pub(super) fn status(
         gpu_count: gpus.len().try_into().ok(),
         usable: Some(gpus.iter().map(|gpu| gpu.usable_bytes).sum::<Bytes>().into()),
         reserved: Some(gpus.iter().map(|gpu| gpu.reserved_bytes).sum::<Bytes>().into()),
-        conditions: vec![ready(reading).dated(conditions_before, None, now)],
+        conditions: vec![ready(reading, &gpus).dated(conditions_before, None, now)],
+        nvidia: choice.map(Choice::report),
         gpus,
         containers,
         ..NodeStatus::default()
     }
 }
 
-fn ready(reading: &Reading) -> NewCondition {
-    let count = reading.gpus.len();
+fn ready(reading: &Reading, gpus: &[GpuReport]) -> NewCondition {
+    let count = gpus.len();
     let unavailable =
-        reading.gpus.iter().filter_map(|gpu| Some(format!("{}: {}", gpu.id, gpu.why_closed()?)));
+        gpus.iter().filter_map(|gpu| Some(format!("{}: {}", gpu.id, gpu.unavailable.as_ref()?)));
     let unavailable: Vec<_> = unavailable.collect();
     let available = count - unavailable.len();
     let (reason, summary, details) = match (count, available) {
