@@ -116,7 +116,7 @@ async fn round(admin: &Admin, nodes: usize, number: i64) -> anyhow::Result<()> {
             json!({"number": number, "entries": Value::from_iter(entries)}),
         );
         let spec = json!({"node": name, "published": now, "batches": [batch]});
-        let meter = json!({"apiVersion": "gpuquota.io/v1alpha1", "kind": "GpuMeter", "spec": spec});
+        let meter = json!({"apiVersion": "gpuquota.io/v1alpha1", "kind": "GpuMeter", "metadata": {"name": name}, "spec": spec});
         Ok(meters.patch(&name, &params, &Patch::Apply(meter)).await.map(drop)?)
     })
     .await?;
