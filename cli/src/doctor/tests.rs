@@ -110,10 +110,12 @@ fn an_install_is_whole_absent_or_out_of_sight() {
     finds("Fault crds", "not installed", |seen| {
         (seen.resources, seen.operator.deployment) = (vec![], Ok(None))
     });
-    finds("Unchecked pods", "you lack the right to list pods", |seen| {
+    finds("Unchecked pods, Unchecked namespaces", "you lack the right to list pods", |seen| {
         seen.pods = refused(403, "x cannot list pods")
     });
-    finds("Fault pods", "etcd is down", |seen| seen.pods = refused(500, "etcd is down"));
+    finds("Fault pods, Fault namespaces", "etcd is down", |seen| {
+        seen.pods = refused(500, "etcd is down")
+    });
 }
 
 #[test]
