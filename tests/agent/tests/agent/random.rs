@@ -151,7 +151,14 @@ impl World {
                 "killed within its reservation"
             );
             assert!(before.free < bytes + SLACK, "killed on a GPU with room");
-            assert!(self.unused(asker, before) > 0 && outcome.is_ok(), "killed for nobody's good");
+            let unused = self.unused(asker, before);
+            assert!(
+                unused > 0 && outcome.is_ok(),
+                "{index} was killed for nobody's good: {asker} had {unused} unused, asked for {bytes} \
+                 and got {outcome:?}, with {} free and {:?} held",
+                before.free,
+                before.held,
+            );
             self.restart(index);
         }
     }
