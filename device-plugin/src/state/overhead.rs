@@ -22,7 +22,7 @@ struct Overhead {
 const LARGEST_CONTEXT: Bytes = Bytes::gib(2);
 /// What NVIDIA's driver takes for each context and lists for no process: 5.6Mi on an H100. If
 /// nobody were charged it, the last container on a full GPU would lack it.
-const UNLISTED_PER_CONTEXT: Bytes = Bytes::mib(6);
+pub(super) const UNLISTED_PER_CONTEXT: Bytes = Bytes::mib(6);
 
 /// Tells each limiter what the latest reading shows beside its allocations.
 pub(super) fn measure(node: &mut Node, ledgers: &[LedgerReading]) {
