@@ -17,7 +17,7 @@ fn a_budget_spans_namespaces_follows_their_labels_and_a_catch_all_closes_the_res
     let table = kubectl("get cgmq vision").succeeds();
     assert_has(
         &table.split_whitespace().collect::<Vec<_>>().join(" "),
-        "READY AGE vision 4Gi 3Gi 0 ",
+        "READY AGE HINT vision 4Gi 3Gi 0 ",
     );
 
     let trial = Team::new("trial", json!({"total": "1Gi", "mode": "Audit"}), &[&second]);
