@@ -31,7 +31,7 @@ pub(super) fn record(space: &Space, gpu: &str) {
     wait_for(reports, |reports| reports.iter().any(|one| one["stops"] == 1));
     with_state_directory_full("node-1", || {
         space.create(&[on_gpu(pod("unmade", "1Gi", "exec sleep 1d"), gpu)]);
-        space.wait_event("unmade", "cannot write its state directory");
+        space.wait_event("unmade", "cannot write its state folder");
         space.wait_condition("unmade", "Memory", "False WaitingForGpuMemory");
         // The files and the objects are to tell of one moment.
         wait_for(
