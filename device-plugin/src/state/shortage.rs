@@ -36,11 +36,11 @@ pub(super) fn tolerated<'a>(
 /// What must be free for `asker` to allocate `bytes`. `None` unless that is within its reservation,
 /// by the driver's figure.
 pub(super) fn owed(gpu: &GpuReading, asker: &Allocation, bytes: Bytes) -> Option<Bytes> {
-    // That figure leaves a little out, so a container that is full seems to have this much left.
+    // That figure leaves a little out, which the limiter is charged all the same.
     let contexts = asker.ledger_on(&gpu.id).map_or(0, |own| own.contexts);
     let unlisted = UNLISTED_PER_CONTEXT.saturating_mul(contexts);
-    let unused =
-        unused_reservation(gpu, asker).filter(|&unused| bytes <= unused && unused > unlisted)?;
+    let unused = Some(unused_reservation(gpu, asker)?.saturating_sub(unlisted))
+        .filter(|&unused| bytes <= unused && unused > Bytes::ZERO)?;
     let seems_to_fit = gpu.free.as_ref().is_ok_and(|&free| free >= bytes);
     Some(if seems_to_fit { bytes.saturating_add(HEADROOM).min(unused) } else { bytes })
 }
@@ -163,13 +163,13 @@ mod tests {
     }
 
     #[test]
-    fn what_the_driver_does_not_list_of_its_contexts_leaves_a_full_container_owed_nothing() {
-        let is_owed = [4083, 4084].map(|listed| {
+    fn what_the_driver_does_not_list_of_its_contexts_is_not_owed_again() {
+        let is_owed = [4082, 4083].map(|listed| {
             let (gpu, mut all) = node(&[("a", 4096, listed)], 0);
             let mut own = gpuquota_ledger::GpuUsage::default();
             (own.identity, own.contexts) = ("GPU-0".into(), 2);
             std::sync::Arc::make_mut(all[0].ledger.insert(Default::default())).gpus.push(own);
-            owed(&gpu, &all[0], Bytes::mib(1)).is_some()
+            owed(&gpu, &all[0], Bytes::mib(2)).is_some()
         });
         assert_eq!(is_owed, [true, false]);
     }
