@@ -60,7 +60,9 @@ fn containerd(node: &NodeRoot, is_version_2: bool) -> Option<Runtime> {
     for file in [&main].into_iter().chain(&imports) {
         for table in CRI_PLUGINS.iter().filter_map(|plugin| file["plugins"].get(plugin)) {
             // Before version 2, an import replaces a plugin's whole table.
-            cri = if is_version_2 { cri } else { Value::Null };
+            if !is_version_2 {
+                cri = Value::Null;
+            }
             json_patch::merge(&mut cri, table);
         }
     }

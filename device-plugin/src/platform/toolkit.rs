@@ -28,13 +28,16 @@ pub(super) fn is_runtime(program: &Path) -> bool {
 impl Toolkit {
     /// `None` where a handler's program is not NVIDIA's.
     pub(super) fn behind(node: &NodeRoot, program: &Path) -> Option<Self> {
+        if !is_runtime(program) {
+            return None;
+        }
         let text = node.read(program.with_file_name(OWN_CONFIG)).or_else(|| node.read(CONFIG));
         let config: Value = toml::from_str(&text.unwrap_or_default()).unwrap_or_default();
         let mode = program
             .extension()
             .and_then(|it| it.to_str())
             .or(config["nvidia-container-runtime"]["mode"].as_str());
-        is_runtime(program).then(|| Self {
+        Some(Self {
             accepts_variable: config["accept-nvidia-visible-devices-envvar-when-unprivileged"]
                 != false,
             accepts_mounts: config["accept-nvidia-visible-devices-as-volume-mounts"] == true,
