@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from math import sqrt
 from statistics import median
 
 from .gpu import BUILT, Gpu, limited, simulated_gpu
@@ -11,8 +10,9 @@ from .llama import Server, serve
 
 LIMIT_MIB = 2048
 MOST_COST = 0.02
-# Processes differ a little among themselves, so both servers are started anew for each round.
-LEAST_ROUNDS, MOST_ROUNDS, PAIRS_IN_ROUND = 2, 8, 30
+# Like processes differ by several percent, so both servers are started anew for each round, and
+# only the spread between rounds shows how exact the result is.
+ROUNDS, PAIRS_IN_ROUND = 8, 30
 # The idle server's threads must leave the processor to the other's GPU.
 QUIET = ["--threads=1", "--poll=0"]
 
@@ -36,11 +36,8 @@ def measure_round(gpu: Gpu) -> list[tuple[float, float]]:
         return pairs
 
 
-def cost_of_limit(pairs: list[tuple[float, float]]) -> tuple[float, float, float]:
-    """The median, between the ends of its 95% confidence interval."""
-    costs = sorted(1 - held / free for free, held in pairs)
-    rank = int((len(costs) - 1.96 * sqrt(len(costs))) / 2)
-    return costs[rank], median(costs), costs[-1 - rank]
+def cost_of_limit(pairs: list[tuple[float, float]]) -> float:
+    return median(1 - held / free for free, held in pairs)
 
 
 def replaced_functions(gpu: Gpu) -> list[str]:
@@ -58,15 +55,12 @@ def main() -> None:
     with simulated_gpu() as gpu:
         if replaced := replaced_functions(gpu):
             sys.exit(f"missed: the layer stands before {', '.join(replaced)}")
-        pairs: list[tuple[float, float]] = []
-        for rounds in range(1, MOST_ROUNDS + 1):
-            pairs += measure_round(gpu)
-            low, cost, high = cost_of_limit(pairs)
-            if rounds >= LEAST_ROUNDS and not low <= MOST_COST < high:
-                break
+        rounds = [measure_round(gpu) for _ in range(ROUNDS)]
+    pairs = [pair for one in rounds for pair in one]
+    cost, costs = cost_of_limit(pairs), [cost_of_limit(one) for one in rounds]
     free, held = map(median, zip(*pairs))
     print(f"llama.cpp on lavapipe, tokens a second: {free:.3f} with no limit, {held:.3f} with one")
-    certainty = f"median of {len(pairs)} pairs; 95% interval {low:+.1%} to {high:+.1%}"
+    certainty = f"median of {len(pairs)} pairs; rounds from {min(costs):+.1%} to {max(costs):+.1%}"
     print(f"cost of the limit: {cost:+.1%} ({certainty})")
     if cost > MOST_COST:
         sys.exit(f"missed: the target is at most {MOST_COST:.0%}")
