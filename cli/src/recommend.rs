@@ -148,10 +148,12 @@ fn meaning(flag: Flag) -> &'static str {
         }
         Flag::Fills => {
             "it may take whatever it is given, as vLLM, JAX and TensorFlow do by default. Size it \
-             from the program's own figures."
+             from the memory use that the program itself reports."
         }
         Flag::Borrows => "it has used a loan, which can be refused or taken back.",
         Flag::Idle => "it has not used a GPU. If it never will, remove its GPU memory.",
-        Flag::Brief => "it has run for under ten minutes, and its peak may be yet to come.",
+        Flag::Brief => {
+            "its longest observed run is under ten minutes, so a longer run may reach a higher peak."
+        }
     }
 }

@@ -78,7 +78,7 @@ pod/f           main       1     1m30s     2560Mi  8Gi       3Gi          5Gi/ru
 statefulset/db  main       3     1h0m      5Gi     8Gi       6Gi          4Gi      Shrink
 
 These sizes would free 4Gi of what running pods reserve.
-Brief: it has run for under ten minutes, and its peak may be yet to come.
+Brief: its longest observed run is under ten minutes, so a longer run may reach a higher peak.
 ";
     assert_eq!(page(&advise(pods, &[]), false, false, true).draw(Default::default()), expected);
 }
