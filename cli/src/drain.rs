@@ -84,7 +84,7 @@ async fn pods_on(cluster: &Cluster, target: &Target, gpu: &String) -> anyhow::Re
     let status = target.read(cluster).await?.status.unwrap_or_default();
     if status.is_silent() {
         bail!(
-            "the agent of {} is silent, so the GPU's pods are not known: run `doctor`",
+            "the agent of {} is not reporting, so the GPU's pods are not known: run `doctor`",
             target.node
         );
     }

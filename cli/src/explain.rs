@@ -147,12 +147,12 @@ impl Case<'_> {
         found.extend(running::explain(self));
         if found.is_empty() {
             let cause =
-                "It does not wait, and gpuquota has neither denied it memory nor killed it.";
+                "It is not waiting, and gpuquota has neither denied it memory nor killed it.";
             found.push(Explanation::new("WithinLimit", cause));
         }
         found.extend(self.note("GpuQuotaAudit", "").map(|note| {
             Explanation::new("GpuQuotaAudit", format!("A quota in Audit mode says that it {note}."))
-                .fix("Nothing yet. Ask for less, or have the quota raised, before it is enforced.")
+                .fix("Ask for less, or have the quota raised, before its mode is set to Enforce.")
         }));
         found
     }

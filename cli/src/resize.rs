@@ -80,7 +80,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let outcome = if before.node.is_none() {
         "will have it when it starts"
     } else if args.timeout.is_zero() {
-        "is being given it"
+        "will have it shortly"
     } else {
         wait(&cluster, &patched, &before, limit, args.timeout).await?;
         "has it in force"
@@ -164,7 +164,9 @@ async fn wait(
     while let Some(hindrance) = hindrance(patched, &pod, before, limit)? {
         if Instant::now() >= deadline {
             let timeout = humantime::format_duration(timeout);
-            bail!("the limit is set, and after {timeout} status does not show it: {hindrance}");
+            bail!(
+                "the limit is set, but after {timeout} the pod's status does not show it: {hindrance}"
+            );
         }
         sleep(POLL).await;
         pod =
@@ -186,7 +188,7 @@ fn hindrance(
     let usage = choose(now, Some(&before.container))?;
     Ok(match usage.status {
         Status::AgentUnreachable => {
-            Some("its node's agent is silent; run `kubectl gpuquota doctor`".into())
+            Some("its node's agent is not reporting; run `kubectl gpuquota doctor`".into())
         }
         _ if usage.used_bytes.is_none() => Some(format!(
             "the container has not started; run `kubectl gpuquota explain {}`",
@@ -208,7 +210,7 @@ fn caveats(pod: &Pod, usage: &Usage, limit: Bytes) -> Vec<String> {
     }
     if limit > reserved {
         caveats.push(format!(
-            "Only its reservation of {reserved} is guaranteed; the rest is lent while free."
+            "Only its reservation of {reserved} is guaranteed; it can borrow the rest only while its GPU has memory to spare."
         ));
     } else if limit < reserved {
         caveats.push(format!("It still reserves {reserved}, which is fixed for the pod's life."));
@@ -289,7 +291,9 @@ mod tests {
                 .unwrap()
                 .contains("shows 2Gi")
         );
-        assert!(seen(shown().enforced("AgentUnreachable")).unwrap().unwrap().contains("silent"));
+        assert!(
+            seen(shown().enforced("AgentUnreachable")).unwrap().unwrap().contains("not reporting")
+        );
         assert!(seen(shown().set("metadata uid", "new")).is_err());
         assert!(seen(shown().set("metadata annotations limit.gpuquota.io/main", "5Gi")).is_err());
     }

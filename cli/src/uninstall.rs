@@ -61,7 +61,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         confirm()?;
     }
 
-    let unfinished = "put that right, and run `gpuquota uninstall` again";
+    let unfinished = "fix the error above, and run `gpuquota uninstall` again";
     ensure!(take(&cluster, &guards).await && take(&cluster, &programs).await, unfinished);
     if let Some(home) = &home {
         for pod in parts::wait_until_stopped(&cluster, home, args.timeout).await? {

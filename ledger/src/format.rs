@@ -166,7 +166,7 @@ impl Fault {
             Self::Damaged => "is damaged",
             Self::Newer => "is from a newer release of gpuquota",
             Self::Full => "has no room for another process",
-            Self::System(libc::EACCES | libc::EPERM) => "is closed to this user",
+            Self::System(libc::EACCES | libc::EPERM) => "cannot be opened: permission denied",
             Self::System(libc::ENOSPC) => "cannot be written: its disk is full",
             Self::System(libc::EROFS) => "is mounted read-only",
             Self::System(libc::EMFILE | libc::ENFILE) => "cannot be opened: too many open files",

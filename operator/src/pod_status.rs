@@ -205,13 +205,13 @@ impl Update {
                 StopCause::OverLimit => (
                     "GpuMemoryLimitExceeded",
                     format!(
-                        "killed a container for passing the GPU memory of {container}: used={used} limit={limit}"
+                        "killed container {container}, or a sidecar that counts in it, for using more GPU memory than it may: used={used} limit={limit}"
                     ),
                 ),
                 StopCause::Reclaimed => (
                     "GpuMemoryReclaimed",
                     format!(
-                        "killed container {container}, since another needs what it held above its reservation: used={used} reserved={limit}"
+                        "killed container {container}, since another container needs the GPU memory that it held above its reservation: used={used} reserved={limit}"
                     ),
                 ),
                 StopCause::Unknown => (
@@ -248,8 +248,8 @@ impl Update {
         {
             let note = format!(
                 "container {container} holds {bytes} of GPU memory above the {} that it may allocate. \
-                 Its allocations are refused, and it is killed if a neighbour needs that memory. \
-                 A limit of {needs} would cover it",
+                 Its allocations are refused, and it is killed if another container on its GPU needs \
+                 that memory. A limit of {needs} would cover it",
                 report.granted_bytes,
             );
             self.event(
@@ -317,8 +317,8 @@ impl Update {
     }
 
     fn silence(&mut self, pod: &GpuPod) {
-        let message = "its node's agent is silent: the limiter and cgroup limits still hold, but \
-                       the figures are old, the watchdog is off and no GPU container can start";
+        let message = "its node's agent is not reporting: the limiter and cgroup limits still hold, \
+                       but usage is not updated, the watchdog is off and no GPU container can start";
         let condition = NewCondition::new(ENFORCED_CONDITION, None, AGENT_UNREACHABLE, message);
         if pod.standing.stage == Stage::Admitted && !same_reason(pod, &condition) {
             self.event(EventType::Warning, AGENT_UNREACHABLE, "Watch the agent", message);
@@ -347,13 +347,13 @@ fn setup_fault(report: &ContainerReport) -> Option<(&'static str, &'static str)>
     match report.setup_fault? {
         Cause::GpuNotVisible => Some((
             "GpuNotVisible",
-            "was given a GPU, and its container runtime did not pass that on",
+            "was given a GPU, but the container runtime did not make it visible in the container",
         )),
         // The kernel or the driver refuses what the limiter would have.
         _ if matches!(report.enforcement, Enforcement::Kernel | Enforcement::Driver) => None,
         Cause::LimiterNotLoaded => Some((
             "LimiterNotLoaded",
-            "cannot load the limiter, so passing its limit gets it killed and not refused",
+            "cannot load the limiter, so above its limit it is killed instead of getting an out-of-memory error",
         )),
         _ => None,
     }
@@ -374,7 +374,7 @@ fn explain(report: &ContainerReport) -> String {
         Enforcement::WatchdogOnly => {
             format!("{UNHELD}, so it is killed if it stays above its grant")
         }
-        _ => format!("held by {}", layers.join(", ")),
+        _ => format!("limit enforced by {}", layers.join(", ")),
     };
     format!("{}: {evidence}", report.container)
 }

@@ -129,22 +129,24 @@ fn exceeded(usage: &Usage<GpuPod>) -> NewCondition {
     let total = quota
         .reach()
         .filter(|&most| reserved > most)
-        .map(|most| format!("{reserved} is reserved of {most}"));
+        .map(|most| format!("pods reserve {reserved}, above the {most} allowed"));
     let mut models =
         quota.models.iter().zip(&usage.reserved_by_model).filter(|(it, sum)| **sum > it.total);
-    let model = models
-        .next()
-        .map(|(it, sum)| format!("{sum} is reserved of {} for the model {}", it.total, it.name));
+    let model = models.next().map(|(it, sum)| {
+        format!("pods reserve {sum}, above the {} allowed for the model {}", it.total, it.name)
+    });
     let (holds, reason, message) = match (total.or(model), &quota.cohort) {
         (Some(excess), _) => {
             let effect =
-                if quota.audit { "would wait in Enforce mode" } else { "wait until it falls" };
+                if quota.audit { "would wait in Enforce mode" } else { "wait until there is room" };
             (true, "OverTotal", format!("{excess}; running pods go on, and new ones {effect}"))
         }
         (None, Some(cohort)) if usage.over_quota() > Bytes::ZERO => (
             false,
             "OverQuota",
-            format!("it uses the idle total of cohort {cohort}, until that is needed"),
+            format!(
+                "its pods reserve more than its total, using what other members of cohort {cohort} leave unused; they can be evicted when those members need it"
+            ),
         ),
         (None, _) => (false, "WithinTotal", "reservations are within the total".into()),
     };

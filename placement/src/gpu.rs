@@ -44,7 +44,7 @@ pub enum Obstacle {
     Full { asked: Bytes, free: Bytes, usable: Bytes },
     #[error("another pod has it exclusively")]
     Taken,
-    #[error("it is wanted exclusively, and other pods use it")]
+    #[error("the pod needs it exclusively, and other pods use it")]
     Shared,
 }
 

@@ -65,7 +65,7 @@ pub(crate) fn units<'a, P: Pod>(pods: &[&'a P], gangs: &Gangs<'a, P>) -> Vec<Uni
         let role = match other_gate(pod) {
             Some(gate) => Role::NotReady(
                 Wait::OtherGate,
-                format!("holds no quota while it is behind the scheduling gate {gate}"),
+                format!("counts in no quota while it is behind the scheduling gate {gate}"),
             ),
             None if pod.standing().gang.is_none() => Role::Single,
             None => return None,
@@ -106,7 +106,7 @@ impl<'a, P: Pod> Members<'a, P> {
     fn units(&self) -> Vec<Unit<'a, P>> {
         let not_ready = |pods: &[&'a P], cause, why: &str| Unit {
             pods: pods.into(),
-            role: Role::NotReady(cause, format!("holds no quota {why}")),
+            role: Role::NotReady(cause, format!("waits {why}")),
         };
         if let Some(why) = self.fault() {
             return vec![not_ready(&self.queued, Wait::GangIncomplete, &why)];
@@ -143,13 +143,13 @@ impl<'a, P: Pod> Members<'a, P> {
         if let Some(other) = self.queued.iter().find(|pod| size_by(**pod) != size) {
             let other = size_by(*other);
             return Some(format!(
-                "while its gang's members disagree: gpuquota.io/gang-size is {size} on one and \
+                "because its gang's members disagree: gpuquota.io/gang-size is {size} on one and \
                  {other} on another; recreate them with one size"
             ));
         }
         // With no count, a gang that is being created costs one write for each pod.
         (self.queued.len() < self.missing()).then(|| {
-            format!("until all {size} pods of its gang exist and are behind no other gate")
+            format!("until all {size} pods of its gang exist and have no other scheduling gate")
         })
     }
 }

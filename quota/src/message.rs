@@ -51,7 +51,7 @@ impl<P: Pod> Pool<'_, P> {
             Kind::Model(model) => model.objection(self.quota, asked),
             Kind::Cohort { .. } => {
                 format!(
-                    "cohort {}: asked {asked}, above its members' sum of {bound}",
+                    "cohort {}: asked {asked}, above the sum of its members' totals, {bound}",
                     self.cohort()
                 )
             }
@@ -92,9 +92,11 @@ impl<P: Pod> Ledger<'_, P> {
         match self.pools[member].fits(amount(charges, member), Reach::Own) {
             true => (
                 Wait::CohortFull,
-                format!("{own}, but pods of cohort {cohort} that are over quota use it"),
+                format!("{own}, but other members of cohort {cohort} are over quota and use it"),
             ),
-            false => (Wait::QuotaFull, format!("{own}, and cohort {cohort} has too little idle")),
+            false => {
+                (Wait::QuotaFull, format!("{own}, and cohort {cohort} has too little unused quota"))
+            }
         }
     }
 

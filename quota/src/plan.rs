@@ -224,11 +224,11 @@ impl<'a, P: Pod> Plan<'a, P> {
             Role::NotReady(cause, message) => Some((cause.clone(), message.clone())),
             _ if entry.turn == Turn::Claimed && entry.pods().any(has_two_claims) => Some((
                 Wait::QuotaFull,
-                "two leaders chose different GPU models or sizes for it".into(),
+                "its quotas: two operator replicas chose different GPU models or sizes for it during a change of leader".into(),
             )),
             _ if entry.applicants.iter().any(awaits_size) => Some((
                 Wait::AwaitsGpus,
-                "holds no quota until a node has a GPU that it may use".into(),
+                "waits until a node has a GPU that it may use".into(),
             )),
             _ => None,
         }
@@ -247,7 +247,7 @@ impl<'a, P: Pod> Plan<'a, P> {
         }
         self.demands
             .push(Demand { awaits_only_gpus: true, ..Demand::new(entry.pods().collect(), true) });
-        (Wait::AwaitsGpus, "holds no quota until there are GPUs for its whole gang".into())
+        (Wait::AwaitsGpus, "waits until there are GPUs for its whole gang".into())
     }
 
     fn has_no_place(&self, entry: &Entry<'a, P>) -> bool {

@@ -58,13 +58,13 @@ pub(super) fn webhook(seen: &Observed) -> Outcome {
         hook.name == POD_WEBHOOK && hook.failure_policy.as_deref() == Some("Ignore")
     });
     let fails_open = Finding::fault(
-        "failurePolicy is Ignore, so GPU pods skip their quotas in an outage",
+        "failurePolicy is Ignore, so GPU pods skip their quotas while the operator is down",
         "set it to Fail",
     );
     let called = match &seen.dry_run {
         Ok(pod) if pod.labels().contains_key(MANAGED_LABEL) => None,
         Ok(_) => Some(Finding::fault(
-            "the API server accepted a GPU pod without calling it, so GPU pods skip their quotas",
+            "the API server accepted a GPU pod without calling the webhook, so GPU pods skip their quotas",
             format!(
                 "look for an added selector in the MutatingWebhookConfiguration {OPERATOR}; {REAPPLY}"
             ),
@@ -80,7 +80,7 @@ pub(super) fn webhook(seen: &Observed) -> Outcome {
         ),
         Err(failure) => Some(Finding::new(
             Verdict::Unchecked,
-            format!("something else refused the trial pod: {failure}"),
+            format!("something else refused the dry-run pod: {failure}"),
         )),
     };
     or_ok([called, fails_open.of(open.map(|hook| hook.name.clone()))], "it answers a dry run")

@@ -12,7 +12,7 @@ use crate::page::count;
 pub(super) fn switches(seen: &Observed) -> Outcome {
     let stopped = read(&seen.kills_stopped)?.then(|| {
         Finding::warning(
-            "kills are stopped, so a program that avoids the limiter can take a neighbour's memory",
+            "a ConfigMap stops all kills, so a program that avoids the limiter can take other containers' GPU memory",
             format!("kubectl delete configmap {STOP_KILLS} -n {}", seen.namespace),
         )
     });
@@ -36,7 +36,7 @@ pub(super) fn pods(seen: &Observed) -> Outcome {
     };
     let troubles = [
         Finding::fault(
-            "a GPU pod skipped the webhook, or no layer holds it",
+            "a GPU pod skipped the webhook, or nothing enforces its limit",
             "`kubectl gpuquota explain POD` says which; recreate it once the other checks pass",
         )
         .of(with("NotManaged")),

@@ -83,7 +83,7 @@ pub(super) fn health(seen: &Observed) -> Outcome {
         .of(empty),
         Finding::fault(
             "a GPU is unhealthy",
-            "read the node's kernel log, and reset or replace the GPU; it returns by itself",
+            "read the node's kernel log, and reset or replace the GPU; it takes pods again once it is healthy",
         )
         .of(each_gpu(seen, |gpu| {
             (!gpu.healthy).then(|| gpu.unavailable.clone().unwrap_or_default())

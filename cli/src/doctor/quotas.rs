@@ -45,7 +45,7 @@ pub(super) fn conditions(seen: &Observed) -> Outcome {
         )
         .of(with("Exceeded", "True")),
         Finding::warning(
-            "a quota has a setting that seems to be a mistake",
+            "a quota has a setting that may not do what its author meant",
             "correct its spec, or the labels that it selects by",
         )
         .of(with("Ineffective", "True")),
@@ -113,7 +113,7 @@ fn replacement(old: &ResourceQuota, largest_gpu: Bytes) -> Option<Finding> {
     let keys: Vec<_> = foreign::bounds(old).map(|(key, ..)| key.as_str()).collect();
     Some(Finding::warning(
         format!(
-            "ResourceQuota {namespace}/{name} no longer bounds GPU pods, since they are translated"
+            "ResourceQuota {namespace}/{name} no longer bounds GPU pods, since their requests are translated to gpuquota's resources"
         ),
         format!(
             "run `echo '{new}' | kubectl apply -f -`, and remove {} from the ResourceQuota",

@@ -34,7 +34,7 @@ pub(super) fn scheduler(seen: &Observed) -> Outcome {
     if deployment.is_none() && seen.operator_flag("--replace-scheduler")?.is_empty() {
         let several = read(&seen.gpu_nodes)?.iter().filter(|(_, report)| report.gpus.len() > 1);
         let warning = Finding::warning(
-            "it is off, so a pod can be put on one of these nodes where no single GPU has room",
+            "it is off, so a pod can be scheduled to these nodes even when no single GPU there has room",
             "set the chart's scheduler.enabled to true",
         );
         return or_ok(
@@ -226,7 +226,7 @@ pub(super) fn reports(seen: &Observed) -> Outcome {
     );
     let troubles = [
         Finding::fault(
-            "an agent is silent, so its node takes no GPU pods and its figures are old",
+            "an agent is not reporting, so its node takes no GPU pods and the usage shown for it is out of date",
             fix,
         )
         .of(silent),
@@ -236,5 +236,5 @@ pub(super) fn reports(seen: &Observed) -> Outcome {
         )
         .of(left.cloned()),
     ];
-    or_ok(troubles, "no agent is silent")
+    or_ok(troubles, "every agent is reporting")
 }

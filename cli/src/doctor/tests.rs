@@ -164,7 +164,9 @@ fn the_dry_runs_answer_decides_the_webhooks_fix() {
     ] {
         finds(expected, part, |seen| seen.dry_run = refused(500, message));
     }
-    finds("Fault webhook", "without calling it", |seen| seen.dry_run = Ok(Default::default()));
+    finds("Fault webhook", "without calling the webhook", |seen| {
+        seen.dry_run = Ok(Default::default())
+    });
     finds("Fault webhook", "is missing", |seen| seen.webhook = Ok(None));
     finds("Fault policies", "- gpuquota-pods", |seen| {
         seen.bound_policies = Ok(vec!["gpuquota-agent".into()])
@@ -192,7 +194,7 @@ fn each_labelled_node_needs_an_agent_that_reports_healthy_gpus() {
     finds("Fault agents", "node-1: it is not ready", |seen| {
         seen.own_pods.as_mut().unwrap()[0].status = None
     });
-    finds("Fault reports", "silent", |seen| {
+    finds("Fault reports", "is not reporting", |seen| {
         set_ready(report(seen), "AgentUnreachable", "");
         advertise(seen, "gpuquota.io/memory", "0");
     });

@@ -65,7 +65,7 @@ impl Controller {
             () if !self.pods.is_empty() => return None,
             () if spec["replicas"] == 0 => ("it is scaled to zero", "Raise spec.replicas."),
             () if workload.kind == "CronJob" => (
-                "none of its runs has left one",
+                "no pod remains from an earlier run",
                 "Ask about its last Job, which `kubectl get jobs` lists, or again after its next run.",
             ),
             () => {

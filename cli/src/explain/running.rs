@@ -40,9 +40,9 @@ fn size(case: &Case, usage: &Usage, key: &str) -> Option<Bytes> {
 fn excess(case: &Case, usage: &Usage) -> Option<Explanation> {
     let (excess, need) = (size(case, usage, "excess")?, size(case, usage, "needs")?);
     let cause = format!(
-        "Container {} holds {excess} more than it may allocate. The driver takes some memory with no \
-         call that could be refused, such as kernels' stacks. The container's allocations are refused \
-         now, and it is killed if a neighbour needs that memory.",
+        "Container {} holds {excess} more than it may allocate. The GPU driver takes some memory by \
+         itself, such as stacks for GPU kernels, and gpuquota cannot refuse that. The container's allocations \
+         are refused now, and it is killed if another container on its GPU needs that memory.",
         usage.container
     );
     let over = more_memory(case, usage, need, Explanation::new("Excess", cause));
@@ -70,7 +70,7 @@ fn killed(case: &Case, usage: &Usage) -> Option<Explanation> {
         return Some(
             Explanation::new("Reclaimed", cause)
                 .fix(format!("Recreate it with `{MEMORY_RESOURCE}: {need}`. Reserved memory is never taken back."))
-                .fix("Or recreate it with a higher priority than other borrowers, who then go first."),
+                .fix("Or recreate it with a higher priority, so that other borrowers are killed before it."),
         );
     }
     let cause = match usage.killed {
@@ -79,12 +79,12 @@ fn killed(case: &Case, usage: &Usage) -> Option<Explanation> {
         ),
         _ => format!(
             "Container {container}, or a sidecar that counts in it, was killed {times} for staying \
-             above its grant: it reached {peak} with a limit of {limit}."
+             above its grant (its reservation plus any loan): it reached {peak} with a limit of {limit}."
         ),
     };
     let mut over = more_memory(case, usage, need, Explanation::new("OverLimit", cause));
     if usage.killed > 0 {
-        over = over.fix("A program that the limiter holds gets an out-of-memory error instead. Static and musl programs are not held.");
+        over = over.fix("A program that loads gpuquota's limiter library gets an out-of-memory error instead. Static and musl programs do not load it.");
     }
     Some(over)
 }
@@ -144,7 +144,7 @@ fn denied(case: &Case, usage: &Usage) -> Option<Explanation> {
         return Some(denial.fix(fix));
     }
     let denial = more_memory(case, usage, need, denial);
-    Some(denial.fix("Or have the program take less, such as with a smaller batch. Each process's context counts too."))
+    Some(denial.fix("Or have the program take less, such as with a smaller batch. The driver's context for each process also counts against the limit."))
 }
 
 /// Offers a resize only where it would be allowed.
@@ -225,8 +225,8 @@ fn exited(case: &Case, usage: &Usage) -> Option<Explanation> {
         );
         let logs = case.kubectl(&format!("logs {} -c {container}", case.pod.name_any()));
         Explanation::new("Exited", cause).fix(format!("Read {logs}.")).fix(
-            "If that speaks of GPU memory, ask for more: a program may check first and give up, \
-             and refusals by the driver itself are not counted.",
+            "If the log mentions GPU memory, ask for more: a program may check what is free and give up, \
+             and gpuquota does not count allocations that the driver itself refuses.",
         )
     })
 }
@@ -235,10 +235,10 @@ fn enforcement(case: &Case) -> Option<Explanation> {
     let reason = reason(case.pod, ENFORCED_CONDITION)?;
     let (cause, fix) = match reason {
         AGENT_UNREACHABLE => {
-            ("Its node's agent is silent, so these figures are old and no container starts", DOCTOR)
+            ("Its node's agent is not reporting, so the usage shown is out of date", DOCTOR)
         }
         "WatchdogOnly" => (
-            "Passing its limit gets it killed, not refused",
+            "Above its limit it is killed, instead of getting an out-of-memory error",
             "Use an image with glibc and a dynamically linked program, or keep it under its limit.",
         ),
         "GpuNotVisible" => {

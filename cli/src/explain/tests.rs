@@ -21,11 +21,11 @@ fn a_pod_that_waits_is_told_for_what() {
     let unschedulable = |said| new().condition("PodScheduled", "Unschedulable", said);
     let on_node = || new().set("spec nodeName", "node-1");
     let cases = [
-        (new().queued(""), "Queued", "no operator leads"),
+        (new().queued(""), "Queued", "is the leader"),
         (new().queued("quota q: asked 10Gi, free 2Gi of 12Gi"), "Queued", "free 2Gi of 12Gi"),
-        (new().queued("quota q: asked 10Gi, behind pod big"), "Queued", "No pod passes big"),
+        (new().queued("quota q: asked 10Gi, behind pod big"), "Queued", "Pod big is first"),
         (new().queued("cannot fit unless the quota changes: x"), "Queued", "Waiting will not help"),
-        (new().queued("in other words [BehindPod big]"), "Queued", "No pod passes big"),
+        (new().queued("in other words [BehindPod big]"), "Queued", "Pod big is first"),
         (new().queued("far back [BehindPod]"), "Queued", "by priority and then by age"),
         (unschedulable("in other words [GpusTooSmall]"), "Unschedulable", "Waiting will not help"),
         (

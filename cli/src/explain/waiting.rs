@@ -21,7 +21,7 @@ pub(super) fn explain(case: &Case) -> Vec<Explanation> {
         refused_by_kubelet(case)
     } else if let Some(gate) = gates(pod).find(|&gate| gate != QUOTA_GATE) {
         let cause =
-            format!("It is behind the scheduling gate {gate}, and holds no quota meanwhile.");
+            format!("It is behind the scheduling gate {gate}, and counts in no quota meanwhile.");
         Some(
             Explanation::new("Queued", cause)
                 .fix("Ask the system that set that gate, such as Kueue, why it waits."),
@@ -43,7 +43,7 @@ fn queued(case: &Case) -> Explanation {
     if said.is_empty() {
         let cause = "The operator has not looked at it yet, which takes a second or two.";
         return Explanation::new("Queued", cause)
-            .fix(format!("If that lasts, no operator leads. {DOCTOR}"));
+            .fix(format!("If that lasts, no operator replica is the leader. {DOCTOR}"));
     }
     let (causes, said) = (causes_in(said), without_tags(said));
     if causes.iter().any(|tag| tag.cause == Cause::ExceedsQuota) {
@@ -56,15 +56,15 @@ fn queued(case: &Case) -> Explanation {
     }
     if causes.iter().any(|tag| tag.cause == Cause::CohortFull) {
         return Explanation::new("Queued", format!("It waits for room in {said}.")).fix(
-            "Those pods are evicted for it, unless its preemptionPolicy is Never, disruption budgets \
-             guard them, or it would still fit no GPU. Then it starts when they end.",
+            "gpuquota evicts those members' pods to make room. This pod waits for them to end instead if its \
+             preemptionPolicy is Never, if disruption budgets protect them, or if it would still fit no GPU.",
         );
     }
     let mut queued = Explanation::new("Queued", format!("It waits for room in {said}."));
     if let Some(first) = causes.iter().find(|tag| tag.cause == Cause::BehindPod) {
         queued = queued.fix(match first.subject {
             Some(first) => format!(
-                "No pod passes {first}, which is first in line: delete that, or recreate this one with a higher priority."
+                "Pod {first} is first in the queue, and no pod may overtake it: delete that pod, or recreate this one with a higher priority."
             ),
             None => "Pods leave the queue by priority and then by age: recreate this one with a higher priority to move it up.".into(),
         });
@@ -103,7 +103,7 @@ fn unscheduled(case: &Case) -> Explanation {
     let by_message = [
         (
             "Insufficient gpuquota.io/memory",
-            "Nodes with insufficient gpuquota.io/memory are full, have no GPUs, or have a silent agent: wait, or ask for less.",
+            "Nodes with insufficient gpuquota.io/memory are full, have no GPUs, or have an agent that is not reporting: wait, or ask for less.",
         ),
         (
             "Insufficient gpuquota.io/gpu",
@@ -154,7 +154,8 @@ fn placement_fix(cause: Cause) -> Option<&'static str> {
              the memory over several GPUs with gpuquota.io/gpu."
         }
         Cause::GpusTooSmall => {
-            "Waiting will not help: ask for less on each GPU, or for fewer GPUs."
+            "Waiting will not help on nodes that could never hold it: ask for less on each GPU or \
+             for fewer GPUs, or add a node that it fits."
         }
         Cause::NoEmptyGpus => "It starts by itself when enough GPUs have no other pod.",
         Cause::GpusUnavailable => {

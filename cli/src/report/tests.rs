@@ -58,7 +58,7 @@ vision  20.00     5.00  2.00  12.00   5.00        1
 TOTAL   22.00     8.00  2.00  12.00   5.00        1
 
 In GiB-hours, from 2027-01-02 to 2027-01-03 inclusive, in UTC.
-A pod that had several quotas";
+A pod under several quotas";
     assert!(drawn.starts_with(expected) && drawn.ends_with(": 2027-01-03.\n"), "{drawn}");
 }
 

@@ -44,7 +44,7 @@ pub(super) fn page(report: &Report, headings: bool) -> Page {
     )));
     if *has_overlap {
         page.line(plain(
-            "A pod that had several quotas is in the row of each, and in the total once.",
+            "A pod under several quotas counts in each quota's row, but only once in the total.",
         ));
     }
     if total.unmeasured_byte_seconds > 0 {

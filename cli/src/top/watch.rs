@@ -68,7 +68,7 @@ pub(super) async fn follow(args: &Args, when_empty: &str) -> anyhow::Result<Exit
                 // Its place in the history has expired, and it lists again.
                 Some(410) => {}
                 _ => remark(&format!(
-                    "gpuquota: figures may be old; retrying: {}",
+                    "gpuquota: usage may be out of date; retrying: {}",
                     clean(&brief(&error))
                 )),
             },

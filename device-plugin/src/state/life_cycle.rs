@@ -147,7 +147,7 @@ fn really_free(node: &Node, one: &Allocation) -> Result<(), Obstacle> {
         let needed = one.per_gpu;
         if free.saturating_add(shortage::tolerated(gpu, others)).saturating_add(NEGLIGIBLE) < needed
         {
-            let why = format!("processes beyond the reservations leave less than {needed} free");
+            let why = format!("processes using unreserved memory leave less than {needed} free");
             return Err(Obstacle::busy(id, why));
         }
         Ok(())

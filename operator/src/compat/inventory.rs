@@ -105,7 +105,7 @@ impl Inventory {
     pub(crate) fn misfit(&self, request: &Request, pod: &PodSpec) -> Option<String> {
         let eligible = self.eligible(&request.selector, pod);
         let Some(largest) = eligible.last() else {
-            return Some("no GPU is of the vendor, model and identity that it asks for, on a node that it selects".into());
+            return Some("the nodes that it selects have no GPU of the vendor, model and identity that it asks for".into());
         };
         request.containers.iter().find_map(|(name, share)| {
             let mut by_node = HashMap::<_, u64>::new();

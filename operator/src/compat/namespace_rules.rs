@@ -57,8 +57,7 @@ fn check(item: &LimitRangeItem, given: &Pod) -> Result<(), String> {
     let floors = translated(&item.min).chain(translated(&item.max_limit_request_ratio));
     if let Some((name, _)) = floors.into_iter().find(|(_, least)| *least > 0) {
         return Err(format!(
-            "no translated pod can meet a min or a ratio for {name}, since no node offers that; \
-             have it removed, or set on gpuquota.io/memory"
+            "no translated pod can meet a min or a ratio for {name}, since no node offers that resource; have the rule removed, or moved to gpuquota.io/memory"
         ));
     }
     for (name, most) in translated(&item.max) {

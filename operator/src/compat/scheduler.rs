@@ -18,7 +18,9 @@ pub(super) fn translate(draft: &mut Draft, uses_gpu: bool, settings: &PodSetting
     let mut warn = |what: &str| draft.warnings.push(format!("spec.schedulerName: {name} {what}"));
     if name == HAMI || is_kai {
         if !uses_gpu {
-            return warn("is kept for a pod with no GPU, which stays Pending if that has gone");
+            return warn(
+                "is kept for a pod with no GPU, which stays Pending if that scheduler is not running",
+            );
         }
         if is_kai {
             warn("is replaced, so its queues and gangs do not apply");
@@ -26,7 +28,7 @@ pub(super) fn translate(draft: &mut Draft, uses_gpu: bool, settings: &PodSetting
         draft.pod["spec"]["schedulerName"] = json!(DEFAULT);
     } else if name == VOLCANO && uses_gpu && !settings.replaced_schedulers.contains(&name) {
         warn(
-            "is kept, and sees only a node's sum of GPU memory; if it has gone, \
+            "is kept, and sees only a node's sum of GPU memory; if that scheduler is not running, \
              remove this field or list it in the chart's scheduler.replaces",
         );
     }

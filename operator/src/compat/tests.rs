@@ -459,7 +459,7 @@ fn a_limit_range_bounds_what_was_asked_for_and_still_finds_its_names() {
     for (item, cause) in [
         (most("Container", "nvidia.com/gpumem", "2999"), "a container may have at most 2999"),
         (most("Pod", "nvidia.com/gpu", "1"), "this one asks for 2"),
-        (json!({"type": "Container", "min": {"nvidia.com/gpu": "1"}}), "have it removed"),
+        (json!({"type": "Container", "min": {"nvidia.com/gpu": "1"}}), "have the rule removed"),
     ] {
         assert!(under(item, &given).unwrap_err().contains(cause), "{cause}");
     }
@@ -476,5 +476,5 @@ fn a_pod_that_no_node_could_hold_is_told_why() {
     assert_eq!(misfit("16000Mi", 1, of_model("t4")), "");
     assert!(misfit("16Gi", 1, of_model("t4")).ends_with("may use is Tesla T4 (16000Mi usable)"));
     assert!(misfit("2Gi", 2, json!({})).ends_with("no node has that many"));
-    assert!(misfit("1Gi", 1, of_model("B200")).starts_with("no GPU is of the vendor, model"));
+    assert!(misfit("1Gi", 1, of_model("B200")).contains("no GPU of the vendor, model"));
 }

@@ -44,7 +44,9 @@ impl Cause<'_> {
                 )
             }
             Self::GangTimeout => {
-                format!("evicting it {who}because some of the members got no node in time")
+                format!(
+                    "evicting it {who}because some of the gang's pods were not scheduled within the chart's operator.gangTimeout"
+                )
             }
             Self::Idle(quota, time) => format!(
                 "evicting it {who}by the idleTimeout of {quota}: it has not used its GPUs for {}",

@@ -34,8 +34,8 @@ pub(super) async fn reconcile(term: &Term, namespace: &str, node: String) -> kub
         return Ok(());
     }
     let message = format!(
-        "the agent has been silent for over {} s, so these figures are old and the node takes no \
-         new GPU pods; see its pod in {namespace}",
+        "the agent has sent no heartbeat for over {} s, so this status is out of date and the node \
+         takes no new GPU pods; see the agent's pod in {namespace}",
         HEARTBEAT_TIMEOUT.as_secs()
     );
     let ready = NewCondition::new("Ready", None, AGENT_UNREACHABLE, message);

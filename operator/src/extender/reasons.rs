@@ -18,7 +18,7 @@ pub(super) fn explain<'a>(
         |node: Option<&Node>| match node.and_then(|node| Some((node, node.report.as_ref()?))) {
             None => Err((Cause::NoGpusReported, "have reported no GPUs")),
             Some((_, report)) if report.silent => {
-                Err((Cause::AgentUnavailable, "have a gpuquota agent that is silent"))
+                Err((Cause::AgentUnavailable, "have a gpuquota agent that is not reporting"))
             }
             Some((node, _)) if node.is_unserved => {
                 Err((Cause::AgentUnavailable, "have a gpuquota agent that is not ready"))

@@ -71,7 +71,7 @@ fn a_refusal_names_the_largest_free_block_of_any_node() {
         reasons,
         [
             "node(s) have no room for 10Gi on one GPU: the largest free block is 6Gi [GpusFull]",
-            "node(s) have a gpuquota agent that is silent [AgentUnavailable]",
+            "node(s) have a gpuquota agent that is not reporting [AgentUnavailable]",
             "node(s) have reported no GPUs [NoGpusReported]",
         ]
     );

@@ -174,7 +174,8 @@ impl Webhook {
             .ok()?
             .misfit(&request, spec)?;
         Some(format!(
-            "the pod will wait, and count against any quota, until a node is added that it fits: {cause}"
+            "the pod will wait, and count against any quota, because no node in the cluster could \
+             ever hold it: {cause}; change its request, or add a node that it fits"
         ))
     }
 

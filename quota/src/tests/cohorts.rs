@@ -49,9 +49,9 @@ fn a_member_runs_over_quota_up_to_its_limit_and_the_cohorts_sum() {
         (vec!["a/0", "a/1", "a/2"], Bytes::gib(4))
     );
     assert!(says(&plan, "a/1").contains("runs over quota until another member of cohort research"));
-    assert!(says(&plan, "a/3").ends_with("cohort research has too little idle"));
+    assert!(says(&plan, "a/3").ends_with("cohort research has too little unused quota"));
     assert!(
-        says(&plan_at(&quotas, &[gated("a/1", 9)], NOW), "a/1").contains("members' sum of 8Gi")
+        says(&plan_at(&quotas, &[gated("a/1", 9)], NOW), "a/1").contains("members' totals, 8Gi")
     );
 
     quotas[0].bounds.over_quota_limit = Some(Bytes::gib(2));
@@ -67,7 +67,7 @@ fn owners_go_before_those_over_quota_whatever_their_priority() {
     let pods = [admitted("a/1", 10), gated("b/1", 4), urgent(gated("a/2", 1)), gated("c/1", 1)];
     let plan = plan_at(&quotas, &pods, NOW);
     assert_eq!(names(&plan), ["c/1"]);
-    assert!(says(&plan, "b/1").ends_with("but pods of cohort research that are over quota use it"));
+    assert!(says(&plan, "b/1").ends_with("of cohort research are over quota and use it"));
 }
 
 #[test]

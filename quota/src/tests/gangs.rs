@@ -37,7 +37,7 @@ fn a_gang_that_is_incomplete_or_disagrees_holds_no_quota_and_says_so() {
     let quotas = [total(3)];
     let plan = plan_at(&quotas, &pods, NOW);
     assert_eq!(names(&plan), ["c"]);
-    assert!(says(&plan, "a1").starts_with("holds no quota until all 3 pods of its gang exist"));
+    assert!(says(&plan, "a1").starts_with("waits until all 3 pods of its gang exist"));
     assert!(says(&plan, "b1").contains("gpuquota.io/gang-size is 3 on one and 2 on another"));
 }
 

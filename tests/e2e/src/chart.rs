@@ -34,7 +34,7 @@ fn a_bad_value_is_refused_by_name() {
         ("gpuAcess=cdi", "'gpuAcess' not allowed"),
         ("operator.replica=3", "'replica' not allowed"),
         ("gpuAccess=CDI", "must be one of 'auto', 'env', 'volumeMounts', 'cdi', 'direct'"),
-        ("operator.hostNetwork=true", "the kubelet has port 10250"),
+        ("operator.hostNetwork=true", "the kubelet uses port 10250"),
         ("agent.stateDir=state", "/agent/stateDir"),
         ("nvidia.driverRoot=/", "set that to the driver's own directory"),
     ] {

@@ -56,7 +56,7 @@ fn an_incomplete_gang_holds_nothing_and_one_that_disagrees_is_refused() {
     let space = Space::new("gang-incomplete");
     space.quota("q", json!({"total": "3Gi"}));
     space.create(&[member("a1", "1Gi", 3), member("a2", "1Gi", 3)]);
-    space.wait_condition("a1", "Admitted", "holds no quota until all 3 pods of its gang exist");
+    space.wait_condition("a1", "Admitted", "waits until all 3 pods of its gang exist");
     space.start(&[pod("alone", "3Gi", IDLE)]);
     space.try_create(&member("a3", "1Gi", 2)).fails_with("gang-size]: is 2, but 3 on pod a1");
     space.try_create(&member("b1", "1Gi", 0)).fails_with("from 1 to 512");
@@ -71,7 +71,7 @@ fn gangs_take_gpus_in_turn_let_go_of_their_quota_meanwhile_and_are_evicted_whole
     space.create(&["a1", "b1", "a2", "b2"].map(|name| member(name, "10Gi", 2)));
     assert_ne!(space.chosen("a1"), space.chosen("a2"));
     wait_for_text("GPUs for its whole gang", || condition(&space.get("pod/b1"), "PodScheduled"));
-    space.wait_condition("b2", "Admitted", "False Queued: holds no quota until there are GPUs");
+    space.wait_condition("b2", "Admitted", "False Queued: waits until there are GPUs");
     space.wait_quota("q", json!({"reserved": "20Gi", "queued": 2}));
 
     // The extender relies on this, where it binds a pod that may just have been sent back.

@@ -42,7 +42,11 @@ fn on_an_older_driver_the_watchdog_kills_within_five_seconds_and_spares_the_neig
         "Enforced",
         "False WatchdogOnly: main: uses a GPU without the limiter",
     );
-    space.wait_condition("neighbour", "Enforced", "True Limiter: main: held by limiter, watchdog");
+    space.wait_condition(
+        "neighbour",
+        "Enforced",
+        "True Limiter: main: limit enforced by limiter, watchdog",
+    );
     assert_eq!(cluster::driver_count().concat(), [Bytes::mib(812), Bytes::mib(4084)]);
 
     // The neighbour was charged 312Mi for its context, and then the measured 300Mi and 6Mi more.

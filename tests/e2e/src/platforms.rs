@@ -81,7 +81,7 @@ fn each_platforms_layout_gets_the_method_that_works_there() {
     wait_for_text("set runtimeClassName=nvidia", doctor);
     assert!(!logs_of_a_pod(&space, "blind").contains(LIMITED));
     space.wait_condition("blind", "Enforced", "False GpuNotVisible");
-    space.wait_event("blind", "its container runtime did not pass that on");
+    space.wait_event("blind", "the container runtime did not make it visible");
     wait_for_text("cannot see it", doctor);
 }
 

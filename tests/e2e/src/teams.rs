@@ -71,7 +71,7 @@ fn a_team_uses_anothers_idle_total_and_gives_back_no_more_than_is_asked_for() {
     let told = ours.wait_event("d", "cluster quota speech needs its own total back");
     assert!(!told.contains("unannounced-model"), "{told}");
     ours.create(&[pod("d", "2Gi", IDLE)]);
-    ours.wait_condition("d", "Admitted", "cohort research has too little idle");
+    ours.wait_condition("d", "Admitted", "cohort research has too little unused quota");
     theirs.kubectl("delete pod unannounced-model").succeeds();
     ours.wait_phase("d", "Running");
 }

@@ -4,7 +4,7 @@
 {{- $strategy := .Values.operator.updateStrategy -}}
 {{- if .Values.operator.hostNetwork -}}
 {{- if eq $webhookPort 10250 -}}
-{{- fail "operator.hostNetwork: the kubelet has port 10250, so set operator.webhookPort to another, such as 10260" -}}
+{{- fail "operator.hostNetwork: the kubelet uses port 10250, so set operator.webhookPort to another port, such as 10260" -}}
 {{- end -}}
 {{- /* A new pod cannot share a node with an old one, and there may be no spare node. */ -}}
 {{- $strategy = $strategy | default (dict "rollingUpdate" (dict "maxSurge" 0 "maxUnavailable" 1)) -}}

@@ -86,7 +86,11 @@ fn limits_hold_with_other_folders_for_the_kubelet_and_the_agent() {
         assert_has(&logs, expected);
     }
     space.wait_condition("a", "Memory", "used=1324Mi");
-    space.wait_condition("a", "Enforced", "True Limiter: main: held by limiter, watchdog");
+    space.wait_condition(
+        "a",
+        "Enforced",
+        "True Limiter: main: limit enforced by limiter, watchdog",
+    );
     let kept = cluster::on_node("node-1", "ls /var/lib/elsewhere/state/containers").succeeds();
     assert_has(&kept, text(&space.get("pod/a")["metadata"]["uid"]));
     drop((space, kubelets, values));

@@ -68,7 +68,7 @@ fn each_way_out_of_a_queue_that_it_advises_works() {
     space.create(&[pod("large", "8Gi", WAIT)]);
     advice(&space, "large", "pod stuck holds some of it and has found no node");
     space.create(&[pod("small", "1Gi", WAIT)]);
-    advice(&space, "small", "delete that, or recreate this one with a higher priority");
+    advice(&space, "small", "delete that pod, or recreate this one with a higher priority");
     space.start(&[urgent(pod("urgent", "1Gi", WAIT))]);
     space.kubectl("delete pod large").succeeds();
     space.wait_phase("small", "Running");
