@@ -20,6 +20,8 @@ pub(crate) struct PodUsage {
     /// The highest of its containers' peaks. Their sum may never have been held at one time.
     peak: Bytes,
     denied: i64,
+    /// If so, the pod never counts as idle.
+    activity_unknown: bool,
 }
 
 impl PodUsage {
@@ -32,6 +34,7 @@ impl PodUsage {
                 .max()
                 .unwrap_or_default(),
             denied: reports.iter().map(|report| report.denied).fold(0, i64::saturating_add),
+            activity_unknown: reports.iter().any(|report| report.activity_unknown),
         }
     }
 }
@@ -70,7 +73,7 @@ pub(crate) fn status(
         pods: holders.len().try_into().ok(),
         queued: planned.queued.try_into().ok(),
         conditions: ([ready(quota), exceeded(planned)].into_iter())
-            .chain(ineffective(planned, snapshot))
+            .chain(ineffective(planned, &holders, snapshot))
             .map(dated)
             .collect(),
         admitting: planned.claims.iter().map(claim).collect(),
@@ -98,7 +101,11 @@ fn ready(quota: &Quota) -> NewCondition {
 }
 
 /// What is valid, and is unlikely to do what its author meant.
-fn ineffective(usage: &Usage<GpuPod>, snapshot: &Snapshot) -> Option<NewCondition> {
+fn ineffective(
+    usage: &Usage<GpuPod>,
+    holders: &[PodUsage],
+    snapshot: &Snapshot,
+) -> Option<NewCondition> {
     let quota = Some(usage.quota).filter(|quota| quota.fault.is_none())?;
     let spans =
         |name: &str| snapshot.namespaces.get(name).is_some_and(|it| quota.spans(name, &it.labels));
@@ -118,6 +125,13 @@ fn ineffective(usage: &Usage<GpuPod>, snapshot: &Snapshot) -> Option<NewConditio
         _ if is_unused && snapshot.pods.iter().any(is_passed_over) => {
             ("SelectsNoPod", "there are GPU pods, and none has the labels of spec.selector".into())
         }
+        _ if quota.idle_timeout.is_some() && holders.iter().any(|pod| pod.activity_unknown) => (
+            "ActivityUnknown",
+            "spec.idleTimeout has no effect on some of its pods, because the driver does not \
+             report their GPU activity, as with ROCm programs, MPS clients, and xe before Linux \
+             6.16; `kubectl gpuquota top -o wide` shows them with IDLE unknown"
+                .into(),
+        ),
         _ => return None,
     };
     Some(NewCondition::new("Ineffective", true, reason, message))

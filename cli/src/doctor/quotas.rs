@@ -46,7 +46,7 @@ pub(super) fn conditions(seen: &Observed) -> Outcome {
         .of(with("Exceeded", "True")),
         Finding::warning(
             "a quota has a setting that may not do what its author meant",
-            "correct its spec, or the labels that it selects by",
+            "check the setting that the message names",
         )
         .of(with("Ineffective", "True")),
     ];

@@ -85,3 +85,25 @@ async fn an_auditing_quota_only_warns_and_a_silent_agents_report_counts_for_noth
         assert_eq!((told(&server, "GpuIdleWarning").len(), evicted(&server).len()), (warnings, 0));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_quota_says_when_its_timeout_cannot_apply_to_a_pod() {
+    for (spec, is_unknown, expected) in [
+        (json!({"idleTimeout": "1h"}), true, Some("ActivityUnknown")),
+        (json!({"idleTimeout": "1h"}), false, None),
+        (json!({"total": "8Gi"}), true, None),
+    ] {
+        let server = cluster(spec, &[("rocm", json!({}))]);
+        let container = ContainerReport {
+            namespace: "team".into(),
+            pod: "rocm".into(),
+            pod_uid: "rocm".into(),
+            activity_unknown: is_unknown,
+            ..ContainerReport::default()
+        };
+        server.put(REPORTS, &key("", "n"), &json!({"status": {"containers": [container]}}));
+        Leader::new(&server).during(pass(5)).await;
+        let quota = server.get(QUOTAS, &key("team", "q")).unwrap();
+        assert_eq!(quota["status"]["conditions"][2]["reason"].as_str(), expected, "{quota}");
+    }
+}
