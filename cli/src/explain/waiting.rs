@@ -180,7 +180,7 @@ fn on_node(case: &Case, node: &str) -> Option<Explanation> {
         } else if cause == Some(Cause::StateDirectoryUnwritable) {
             "It starts by itself once an administrator has made room in the agent's state directory."
         } else {
-            "It starts by itself when the memory is free."
+            "It starts by itself when its GPU is healthy and the memory is free."
         };
         return Some(
             Explanation::new(WAITING, format!("It is on {node}, where {}.", without_tags(said)))
