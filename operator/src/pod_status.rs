@@ -8,6 +8,7 @@ use gpuquota_crds::{
     usage_message,
 };
 use gpuquota_quota::{Pod, Stage, Verdict, Wait};
+use gpuquota_size::Bytes;
 use k8s_openapi::{
     api::core::v1::PodCondition, apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp,
 };
@@ -198,33 +199,43 @@ impl Update {
                 .and_then(|count| count.parse().ok())
                 .unwrap_or(0)
         };
-        if let Some(Stop { cause, used_bytes: used, limit_bytes: limit }) =
+        // A kill or a denial gives the grant on one GPU, which for a borrower can be under its limit.
+        let limit = Bytes::new(report.limit_bytes.get() / report.gpus.len().max(1) as u64);
+        if let Some(Stop { cause, used_bytes: used, limit_bytes: allowed }) =
             report.last_stop.filter(|_| report.stops > known("killed"))
         {
             let (reason, note) = match cause {
-                StopCause::OverLimit => (
-                    "GpuMemoryLimitExceeded",
-                    format!(
-                        "killed container {container}, or a sidecar that counts in it, for using more GPU memory than it may: used={used} limit={limit}"
-                    ),
-                ),
+                StopCause::OverLimit => {
+                    let bound = match allowed < limit {
+                        true => format!("granted={allowed} limit={limit}"),
+                        false => format!("limit={allowed}"),
+                    };
+                    let note = format!(
+                        "killed container {container}, or a sidecar that counts in it, for using more GPU memory than it may: used={used} {bound}"
+                    );
+                    ("GpuMemoryLimitExceeded", note)
+                }
                 StopCause::Reclaimed => (
                     "GpuMemoryReclaimed",
                     format!(
-                        "killed container {container}, since another container needs the GPU memory that it held above its reservation: used={used} reserved={limit}"
+                        "killed container {container}, since another container needs the GPU memory that it held above its reservation: used={used} reserved={allowed}"
                     ),
                 ),
                 StopCause::Unknown => (
                     "GpuContainerKilled",
                     format!(
-                        "killed container {container} for a cause that only a newer release knows: used={used} limit={limit}"
+                        "killed container {container} for a cause that only a newer release knows: used={used} limit={allowed}"
                     ),
                 ),
             };
             self.event(EventType::Warning, reason, &format!("Kill {container}"), &note);
         }
         if let Some(denial) = report.last_denial.filter(|_| report.denied > known("denied")) {
-            let (asked, limit) = (denial.asked_bytes, denial.limit_bytes);
+            let (asked, granted) = (denial.asked_bytes, denial.limit_bytes);
+            let bound = match granted < limit {
+                true => format!("its limit is {limit}, of which it had been granted {granted}"),
+                false => format!("its limit is {granted}"),
+            };
             // `kubectl describe` prints events, but not the messages of conditions.
             let (action, purpose) = match denial.context {
                 true => (
@@ -234,7 +245,7 @@ impl Update {
                 false => ("Allocate", ""),
             };
             let note = format!(
-                "container {container} was denied {asked} of GPU memory{purpose}: its limit is {limit} \
+                "container {container} was denied {asked} of GPU memory{purpose}: {bound} \
                      (used={} peak={} reserved={})",
                 report.used_bytes, report.peak_bytes, report.reserved_bytes,
             );
@@ -382,7 +393,6 @@ fn explain(report: &ContainerReport) -> String {
 #[cfg(test)]
 mod tests {
     use gpuquota_crds::node::Denial;
-    use gpuquota_size::Bytes;
 
     use super::*;
     use crate::fixtures::{NOW, admitted, gated};
@@ -459,6 +469,24 @@ mod tests {
 
         let pod = written(admitted("a", 4), None, &denied(1));
         assert!(update(&pod, None, &denied(2)).unwrap().events.is_empty());
+    }
+
+    #[test]
+    fn a_borrowers_events_tell_its_grant_from_its_limit() {
+        let (used_bytes, limit_bytes) = (Bytes::gib(6), Bytes::gib(4));
+        let borrower = ContainerReport {
+            gpus: vec!["a".into(), "b".into()],
+            limit_bytes: Bytes::gib(24),
+            denied: 1,
+            last_denial: Some(Denial { asked_bytes: used_bytes, limit_bytes, context: false }),
+            stops: 1,
+            last_stop: Some(Stop { cause: StopCause::OverLimit, used_bytes, limit_bytes }),
+            ..report(1)
+        };
+        let events = update(&admitted("a", 4), None, &[borrower]).unwrap().events;
+        let notes: Vec<_> = events.iter().filter_map(|event| event.note.as_deref()).collect();
+        assert!(notes[0].ends_with("used=6Gi granted=4Gi limit=12Gi"), "{notes:?}");
+        assert!(notes[1].contains("limit is 12Gi, of which it had been granted 4Gi"), "{notes:?}");
     }
 
     #[test]
