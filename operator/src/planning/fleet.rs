@@ -14,7 +14,7 @@ use crate::{node_filter::NodeFilter, pod::GpuPod, term::Term};
 
 /// After its grace period. A pod that is still there then, as on a dead node, may never go.
 const OVERDUE: SignedDuration = SignedDuration::from_mins(1);
-/// A pod with a longer grace period keeps its room, or it could have others wait for it for ever.
+/// A longer grace period is waited for only in its first and last hour, or others could wait for ever.
 pub(crate) const LONGEST_GRACE: SignedDuration = SignedDuration::from_hours(1);
 /// How many different pods' answers are kept.
 const REMEMBERED: usize = 64;
@@ -131,7 +131,14 @@ impl gpuquota_quota::Fleet<GpuPod> for Fleet<'_> {
     fn is_leaving(&self, pod: &GpuPod) -> bool {
         let uid = pod.standing.uid.as_str();
         match pod.gone_by {
-            Some(time) => (-LONGEST_GRACE..OVERDUE).contains(&self.now.duration_since(time)),
+            Some(time) => {
+                let overdue_by = self.now.duration_since(time);
+                let grace = pod.grace_period.try_into().unwrap_or(SignedDuration::MAX);
+                // The API server's clock may be ahead of ours.
+                let is_newly_deleted =
+                    (-OVERDUE..LONGEST_GRACE).contains(&overdue_by.saturating_add(grace));
+                overdue_by < OVERDUE && (is_newly_deleted || overdue_by >= -LONGEST_GRACE)
+            }
             None => {
                 self.doomed.contains(uid) || self.term.waiting.recent.borrow().evicted.contains(uid)
             }

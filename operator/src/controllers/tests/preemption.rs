@@ -161,6 +161,19 @@ async fn a_pod_with_an_endless_grace_period_is_not_waited_for() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_victim_with_a_long_grace_period_has_an_hour_before_another_is_evicted() {
+    for (minutes, expected) in [(55, vec!["young"]), (70, vec!["old", "young"])] {
+        let server = ApiServer::with_node();
+        let slow = json!({"spec": {"terminationGracePeriodSeconds": 86_400}});
+        server.add_on_gpu(&key("batch", "old"), 10, 0, &slow);
+        server.add_on_gpu(&key("batch", "young"), 10, 1, &slow);
+        server.add_unschedulable(&key("prod", "urgent"), 8, &json!({}));
+        Leader::new(&server).during(pass(minutes * 60)).await;
+        assert_eq!(server.evicted(), expected, "after {minutes} minutes");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn wherever_a_leader_fails_a_gang_gets_its_gpus_from_the_same_victims() {
     for millis in (200..800).step_by(20) {
         let server = ApiServer::with_node();
