@@ -70,6 +70,10 @@ impl<'a> Accounting<'a> {
 
     /// For an agent that is stopping, perhaps with its node.
     pub(crate) async fn flush(&self) {
+        // Publishing saves too, but only once the API server has answered.
+        if let Err(error) = self.save().await {
+            warn!(%error, "cannot save the usage totals");
+        }
         if let Err(error) = self.publish().await {
             warn!(error = brief(&*error), "the latest usage totals wait for the next agent");
         }
