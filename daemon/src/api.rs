@@ -44,6 +44,11 @@ impl Collection {
         self.send(self.request.get(name, &GetParams::default()))
     }
 
+    /// `None` where there is no such object.
+    pub async fn find<T: DeserializeOwned>(&self, name: &str) -> kube::Result<Option<T>> {
+        found(self.get(name).await)?.map(|object| object.read()).transpose()
+    }
+
     pub fn patch(&self, name: &str, params: &PatchParams, patch: Patch<Value>) -> Answer {
         self.send(self.request.patch(name, params, &patch))
     }
@@ -103,6 +108,14 @@ impl Collection {
 }
 
 pub type Answer = BoxFuture<'static, kube::Result<Json>>;
+
+/// For a request whose object may be gone, which then gives `None`.
+pub fn found<T>(answer: kube::Result<T>) -> kube::Result<Option<T>> {
+    match answer {
+        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(None),
+        answer => answer.map(Some),
+    }
+}
 
 /// An answer that costs nothing more unless it is read.
 pub struct Json(String);

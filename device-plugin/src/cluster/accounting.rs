@@ -133,10 +133,8 @@ impl<'a> Accounting<'a> {
         }
         let name = self.meter.borrow().name.clone();
         let journals = Collection::of::<GpuUsageJournal>(&self.client, None);
-        let counted = match timeout(TIMEOUT, journals.get(JOURNAL_NAME)).await? {
-            Err(kube::Error::Api(status)) if status.is_not_found() => 0,
-            journal => journal?.read::<GpuUsageJournal>()?.spec.last_counted(&name),
-        };
+        let journal = timeout(TIMEOUT, journals.find::<GpuUsageJournal>(JOURNAL_NAME)).await??;
+        let counted = journal.map_or(0, |journal| journal.spec.last_counted(&name));
         self.meter.borrow_mut().seal(counted);
         let spec = self.save().await?.spec(&self.service.config.node_name, Timestamp::now());
         let (meters, params) = (

@@ -5,16 +5,15 @@ use std::collections::HashMap;
 use gpuquota_crds::accounting::{
     ClusterGpuUsageRecord, GpuUsageRecord, KEPT_MONTHS, MONTH_LABEL, Month, day_of,
 };
-use gpuquota_daemon::{api::Collection, errors::brief, list::Pager};
+use gpuquota_daemon::{api::{Collection, found}, errors::brief, list::Pager};
 use kube::{
     Resource,
     api::{DeleteParams, ListParams, Patch, PatchParams},
     core::PartialObjectMeta,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 use tracing::warn;
 
-use super::round::found;
 use crate::{metrics::MonthToDate, subset::MetadataOnly, term::Term};
 
 /// On a copy: the resource version of the record that it was made from.
@@ -38,7 +37,7 @@ pub(super) async fn update(term: &Term) -> kube::Result<MonthToDate> {
         let is_current =
             copied.get(&(Some(namespace.into()), month.into())) == listed.version.as_ref();
         if listed.month >= Month::of(first_day) && !is_current {
-            let Some(record) = found(records.get(&listed.name).await)? else { continue };
+            let Some(record) = records.find(&listed.name).await? else { continue };
             // Whatever refuses one namespace's copy must not keep the others from theirs.
             if let Err(error) =
                 copy(term, record, |day| listed.month.day(day) >= Some(first_day)).await
@@ -85,7 +84,7 @@ async fn expire<K: Resource<DynamicType = ()>>(
     for old in listed.extract_if(.., |one| one.month < oldest) {
         term.budget.spend().await;
         let own = Collection::of::<K>(&term.client, old.namespace.as_deref());
-        found::<Value>(own.delete(&old.name, &DeleteParams::default()).await)?;
+        found(own.delete(&old.name, &DeleteParams::default()).await)?;
     }
     Ok(listed)
 }

@@ -7,7 +7,7 @@ use gpuquota_crds::accounting::{
     MONTH_LABEL, Month, NAMESPACE_LABEL, Position, RecordSpec, day_of,
 };
 use gpuquota_daemon::{
-    api::{Collection, Json},
+    api::{Collection, Json, found},
     list::{PAGE_SIZE, Pager},
 };
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
@@ -15,8 +15,8 @@ use kube::{
     Resource, ResourceExt,
     api::{DeleteParams, ListParams, Preconditions},
 };
-use serde::{Serialize, de::DeserializeOwned};
-use serde_json::{Value, json, value::RawValue};
+use serde::Serialize;
+use serde_json::{json, value::RawValue};
 use tracing::warn;
 
 use super::fold::{Addition, Additions};
@@ -39,7 +39,7 @@ struct MeterInfo {
 
 pub(super) async fn run(term: &Term) -> kube::Result<()> {
     let journals = Collection::of::<GpuUsageJournal>(&term.client, None);
-    let stored = found(journals.get(JOURNAL_NAME).await)?;
+    let stored = journals.find(JOURNAL_NAME).await?;
     let mut journal =
         stored.unwrap_or_else(|| GpuUsageJournal::new(JOURNAL_NAME, JournalSpec::default()));
     let is_resumed = !journal.spec.pending.is_empty();
@@ -68,7 +68,7 @@ pub(super) async fn run(term: &Term) -> kube::Result<()> {
             let unchanged = DeleteParams::default()
                 .preconditions(Preconditions { resource_version, uid: None });
             term.budget.spend().await;
-            found::<Value>(all_meters.delete(name, &unchanged).await)?;
+            found(all_meters.delete(name, &unchanged).await)?;
         }
     }
     Ok(())
@@ -147,7 +147,7 @@ async fn add_to_record(
     let (month, records) =
         (month.to_string(), Collection::of::<ClusterGpuUsageRecord>(&term.client, None));
     let name = format!("{namespace}.{month}");
-    let mut record = found(records.get(&name).await)?.unwrap_or_else(|| {
+    let mut record = records.find(&name).await?.unwrap_or_else(|| {
         let labels =
             [(NAMESPACE_LABEL.into(), namespace.clone()), (MONTH_LABEL.into(), month.clone())];
         let mut new = ClusterGpuUsageRecord::new(
@@ -187,12 +187,5 @@ async fn swap<K: Resource + Serialize>(
     match object.resource_version() {
         Some(_) => all.replace(&object.name_any(), &json!(object)).await,
         None => all.create(&json!(object)).await,
-    }
-}
-
-pub(super) fn found<T: DeserializeOwned>(answer: kube::Result<Json>) -> kube::Result<Option<T>> {
-    match answer {
-        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(None),
-        answer => answer?.read().map(Some),
     }
 }

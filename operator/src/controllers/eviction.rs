@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gpuquota_daemon::{api::Collection, errors::brief};
+use gpuquota_daemon::{api::{Collection, found}, errors::brief};
 use gpuquota_quota::Quota;
 use k8s_openapi::{
     api::{core::v1::Pod, events::v1::Event},
@@ -140,8 +140,5 @@ pub(super) async fn evict(term: &Term, pod: &GpuPod, cause: Cause<'_>) -> kube::
 /// False where the pod has gone.
 async fn request(term: &Term, pod: &GpuPod, is_dry_run: bool) -> kube::Result<bool> {
     let pods = Collection::of::<Pod>(&term.evictor, Some(&pod.key.namespace));
-    match pods.evict(&pod.key.name, &pod.standing.uid, is_dry_run).await {
-        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(false),
-        answer => answer.map(|_| true),
-    }
+    Ok(found(pods.evict(&pod.key.name, &pod.standing.uid, is_dry_run).await)?.is_some())
 }

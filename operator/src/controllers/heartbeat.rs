@@ -3,7 +3,7 @@
 //! The rest follows from that condition, and the agent's next report overwrites it.
 
 use gpuquota_crds::{GpuNode, condition::NewCondition, names::AGENT_UNREACHABLE};
-use gpuquota_daemon::api::Collection;
+use gpuquota_daemon::api::{Collection, found};
 use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
 use kube::{
     Resource,
@@ -23,12 +23,8 @@ pub(super) async fn reconcile(term: &Term, namespace: &str, node: String) -> kub
         return Ok(());
     };
     // It may be our watch that is silent, or the API server that has been away.
-    let version = match Collection::of::<Lease>(&term.client, Some(namespace)).get(&node).await {
-        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(None),
-        lease => {
-            lease.and_then(|lease| Ok(lease.read::<MetadataOnly>()?.metadata.resource_version))
-        }
-    };
+    let lease = Collection::of::<Lease>(&term.client, Some(namespace)).find::<MetadataOnly>(&node).await;
+    let version = lease.map(|lease| lease.and_then(|lease| lease.metadata.resource_version));
     if version.as_ref().ok() != Some(&last.lease_version) {
         term.heartbeats.record(&node, version.unwrap_or(last.lease_version));
         return Ok(());
@@ -46,8 +42,8 @@ pub(super) async fn reconcile(term: &Term, namespace: &str, node: String) -> kub
     });
     let params = PatchParams::apply("gpuquota-operator").force();
     let nodes = Collection::of::<GpuNode>(&term.client, None);
-    match nodes.patch_status(&node, &params, Patch::Apply(patch)).await {
-        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
-        written => written.map(|_| warn!(node, "the node's agent has fallen silent")),
+    if found(nodes.patch_status(&node, &params, Patch::Apply(patch)).await)?.is_some() {
+        warn!(node, "the node's agent has fallen silent");
     }
+    Ok(())
 }
