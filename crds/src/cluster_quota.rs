@@ -11,7 +11,8 @@ use crate::{
     size::{Size, bound_rules},
 };
 
-/// What the selected pods of the selected namespaces may reserve. A pod must fit every quota that selects it.
+/// Which namespaces and pods the quota covers, and how much GPU memory they may
+/// reserve. A pod must fit every quota that selects it.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "gpuquota.io",
@@ -20,7 +21,9 @@ use crate::{
     plural = "clustergpumemoryquotas",
     shortname = "cgmq",
     status = "ClusterQuotaStatus",
-    doc = "Bounds the GPU memory that pods in several namespaces may reserve, and reports what they use.",
+    doc = "A ClusterGpuMemoryQuota bounds the GPU memory that the pods of several namespaces may \
+           reserve together, and reports what they use. A container's reservation is its \
+           gpuquota.io/memory.",
     annotation("helm.sh/resource-policy", "keep"),
     printcolumn = r#"{"name":"Cohort","type":"string","jsonPath":".spec.cohort"}"#,
     printcolumn = r#"{"name":"Total","type":"string","jsonPath":".spec.total"}"#,
@@ -39,16 +42,22 @@ use crate::{
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = spec_rules()))]
 pub struct ClusterQuotaSpec {
-    /// The namespaces that the quota spans, by their labels. {} is every namespace.
+    /// Selects the namespaces that the quota covers, by their labels. An empty
+    /// selector, {}, selects every namespace.
     pub namespace_selector: LabelSelector,
-    /// Quotas that name the same cohort may use each other's idle total. Pods that do so are evicted when its owner needs it.
+    /// The name of a group of cluster quotas that may use each other's unused
+    /// totals, such as research. Pods that run above their own quota's total can be
+    /// evicted when another member needs its total back. A member must set
+    /// spec.total.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), extend("x-kubernetes-validations" = [{
         "rule": "self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')",
         "message": "must be a name of lower-case letters, digits, '-' and '.', such as research",
     }]))]
     pub cohort: Option<String>,
-    /// The most that the quota may hold above its total. Unset is all that is idle in its cohort.
+    /// The most that the quota's pods may reserve above spec.total, such as 40Gi.
+    /// If unset they may use all that the cohort's other members leave unused, and
+    /// with 0 they use none of it. It requires spec.cohort.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(extend("x-kubernetes-validations" = bound_rules()))]
     pub over_quota_limit: Option<Size>,
@@ -56,11 +65,12 @@ pub struct ClusterQuotaSpec {
     pub quota: QuotaSpec,
 }
 
-/// What the quota's pods hold and use. The operator writes it.
+/// What the quota's pods reserve and use. The operator writes it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterQuotaStatus {
-    /// How far its reservations are above its total.
+    /// How far the pods' reservations are above spec.total, or 0 if they are within
+    /// it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub over_quota: Option<Size>,
     #[serde(flatten)]

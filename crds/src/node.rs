@@ -14,14 +14,15 @@ use crate::{cause::Cause, names::AGENT_UNREACHABLE, size::Size};
 pub const MAX_NODE_GPUS: usize = 64;
 pub const MAX_NODE_CONTAINERS: usize = 1024;
 
-/// What an administrator has decided about the node's GPUs.
+/// An administrator's settings for the node's GPUs.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "gpuquota.io",
     version = "v1alpha1",
     kind = "GpuNode",
     status = "NodeStatus",
-    doc = "A node's GPUs and what each container holds on them, as its agent reports.",
+    doc = "A GpuNode shows one node's GPUs, and what each container reserves and uses on them. It \
+           has the name of its node, and gpuquota's agent on that node writes its status.",
     annotation("helm.sh/resource-policy", "keep"),
     printcolumn = r#"{"name":"GPUs","type":"integer","jsonPath":".status.gpuCount"}"#,
     printcolumn = r#"{"name":"Usable","type":"string","jsonPath":".status.usable"}"#,
@@ -31,7 +32,10 @@ pub const MAX_NODE_CONTAINERS: usize = 1024;
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 pub struct NodeSpec {
-    /// The GPUs that take no new pods, by identity. Their running containers carry on.
+    /// The cordoned GPUs, which take no new pods while their running containers
+    /// carry on. Each key is a GPU's id from status.gpus, in full or as `kubectl
+    /// gpuquota nodes` shortens it. `kubectl gpuquota cordon` and `uncordon` edit
+    /// this map.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = MAX_NODE_GPUS))]
     pub cordons: BTreeMap<String, Cordon>,
@@ -39,7 +43,8 @@ pub struct NodeSpec {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Cordon {
-    /// A note for other administrators, such as a ticket's number.
+    /// Why the GPU is cordoned, such as a ticket number. It is only a note for
+    /// other administrators.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 200))]
     pub reason: Option<String>,
@@ -55,26 +60,32 @@ impl NodeSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeStatus {
-    /// How many GPUs were found.
+    /// How many GPUs the agent has found on the node.
     pub gpu_count: Option<i64>,
-    /// The sum of the GPUs' usable memory.
+    /// The sum of usableBytes over the node's GPUs.
     pub usable: Option<Size>,
-    /// The sum of the reservations in force.
+    /// The GPU memory that is reserved for containers, over all the node's GPUs.
     pub reserved: Option<Size>,
-    /// Ready: whether the node has GPUs to offer, and why not.
+    /// Ready is True while at least one GPU takes new pods, and its message says
+    /// why any others do not. It is Unknown while the operator gets no heartbeat
+    /// from the agent, and the rest of the status is then out of date.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), extend(
         "x-kubernetes-list-type" = "map",
         "x-kubernetes-list-map-keys" = ["type"],
     ))]
     pub conditions: Vec<Condition>,
-    /// How containers get this node's NVIDIA GPUs. Absent where it has none.
+    /// How containers are given this node's NVIDIA GPUs. It is absent if the node
+    /// has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nvidia: Option<NvidiaSetup>,
-    /// Why containers on this node cannot load the limiter, where the agent can tell in advance.
+    /// Why containers on this node cannot load the limiter, which is the library
+    /// that denies allocations above a container's limit. It is absent unless the
+    /// agent has found such a problem.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limiter_problem: Option<Problem>,
-    /// The GPUs that were found. Those that are skipped are named in the Ready condition.
+    /// The GPUs that the agent has found. Any that it had to skip are named in the
+    /// message of the Ready condition.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_NODE_GPUS))]
     pub gpus: Vec<GpuReport>,
@@ -87,13 +98,15 @@ pub struct NodeStatus {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NvidiaSetup {
-    /// Where the driver is on the node.
+    /// The directory on the node under which NVIDIA's driver is installed.
     pub driver_root: String,
-    /// The method in use, named as in the chart's gpuAccess.
+    /// The method that gives containers their GPUs: env, volumeMounts, cdi or
+    /// direct. The chart value gpuAccess describes each.
     pub gpu_access: String,
     /// Why the agent chose that method.
     pub reason: String,
-    /// Set where containers will probably not get their GPU.
+    /// Why containers will probably not get their GPUs. It is absent if the agent
+    /// sees no problem.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub problem: Option<Problem>,
 }
@@ -118,34 +131,41 @@ impl NodeStatus {
 pub struct GpuReport {
     /// The vendor's identity for the GPU, such as its UUID.
     pub id: String,
-    /// The vendor, in lower case.
+    /// The GPU's vendor, such as nvidia, amd or intel.
     pub vendor: String,
-    /// The product's name.
+    /// The GPU's product name, as its driver gives it.
     pub model: String,
-    /// Whether its driver answers and reports no fault.
+    /// Whether the GPU's driver answers and reports no fault.
     pub healthy: bool,
-    /// Why it takes no new pods. Absent when it does.
+    /// Why the GPU takes no new pods, for example because it is cordoned, excluded
+    /// or unhealthy. It is absent while the GPU takes them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unavailable: Option<String>,
-    /// Installed memory.
+    /// The GPU's installed memory.
     #[schemars(with = "i64")]
     pub total_bytes: Bytes,
-    /// Installed memory less the driver's own reserve: what pods can reserve. 0 if excluded.
+    /// The installed memory, less what the driver keeps for itself. Pods can
+    /// reserve this much, less unmanagedBytes. It is 0 for a GPU in the chart value
+    /// agent.excludeGpus.
     #[schemars(with = "i64")]
     pub usable_bytes: Bytes,
-    /// The sum of the reservations in force on it.
+    /// The memory that is reserved for containers on this GPU.
     #[schemars(with = "i64")]
     pub reserved_bytes: Bytes,
-    /// What containers have borrowed beyond their reservations.
+    /// The memory that containers have borrowed on this GPU, above their
+    /// reservations.
     #[schemars(with = "i64")]
     pub lent_bytes: Bytes,
-    /// What processes outside gpuquota's pods hold. It is not offered, and they are never killed.
+    /// The memory held by processes outside gpuquota's pods, such as a display
+    /// server. gpuquota neither reserves nor lends it, and never kills those
+    /// processes.
     #[schemars(with = "i64")]
     pub unmanaged_bytes: Bytes,
-    /// A pod has it to itself, so no other pod can have what is left.
+    /// True while one pod has the GPU to itself, through the annotation
+    /// gpuquota.io/exclusive. No other pod can then use the memory that is left.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub exclusive: bool,
-    /// The identities of the GPUs that it reaches over NVLink.
+    /// The ids of the GPUs that this GPU reaches over NVLink.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_NODE_GPUS))]
     pub links: Vec<String>,
@@ -171,71 +191,100 @@ pub struct ContainerReport {
     pub pod_uid: String,
     /// The container's name.
     pub container: String,
-    /// The identities of its GPUs.
+    /// The ids of the container's GPUs, as in status.gpus.
     #[serde(default)]
     pub gpus: Vec<String>,
-    /// Why it may not start yet. Absent once its memory is there.
+    /// Why the agent does not let the container start yet. It is absent once the
+    /// container's memory has been set aside.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting: Option<String>,
-    /// The same as one word, such as GpuMemoryBusy. Later releases may add words.
+    /// The reason for waiting as one word for programs to match, such as
+    /// GpuMemoryBusy. Later releases may add words.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub waiting_cause: Option<Cause>,
-    /// What is wrong with one of its GPUs. Absent while they are healthy.
+    /// What is wrong with one of the container's GPUs. It is absent while they are
+    /// all healthy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpu_fault: Option<String>,
-    /// The strongest layer that holds it to its grant, or why none does, from evidence.
+    /// The strongest mechanism that the agent has seen holding the container to
+    /// grantedBytes. Driver, Kernel and Limiter stop an allocation, while
+    /// WatchdogOnly means that the container is killed afterwards. Nothing holds a
+    /// container that is ReportOnly or NotManaged, and NoGpuUseYet means that it is
+    /// too early to tell.
     pub enforcement: Enforcement,
-    /// Every layer that holds it.
+    /// Every mechanism that holds the container to grantedBytes. Driver and Kernel
+    /// are cgroup limits, Limiter is the library that gpuquota preloads into the
+    /// container, and Watchdog is the agent, which kills a container that stays
+    /// above its grant.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub layers: Vec<Layer>,
-    /// Its reservation, over all its GPUs.
+    /// The container's reservation: the memory that is set aside for it, summed
+    /// over its GPUs.
     #[schemars(with = "i64")]
     pub reserved_bytes: Bytes,
-    /// What it may hold now: its reservation and its loan.
+    /// The container's grant, which is the memory that it may hold now: its
+    /// reservation plus what it has borrowed.
     #[schemars(with = "i64")]
     pub granted_bytes: Bytes,
-    /// Its limit: the most that it may allocate up to.
+    /// The container's limit: the most that it can be granted, summed over its
+    /// GPUs. It equals the reservation unless the annotation
+    /// limit.gpuquota.io/CONTAINER sets it.
     #[schemars(with = "i64")]
     pub limit_bytes: Bytes,
-    /// What it holds, overhead included.
+    /// The GPU memory that the container holds now, including overheadBytes.
     #[schemars(with = "i64")]
     pub used_bytes: Bytes,
-    /// The most that it has held.
+    /// The most GPU memory that the container has held.
     #[schemars(with = "i64")]
     pub peak_bytes: Bytes,
-    /// The part of its use that no allocation accounts for, such as contexts.
+    /// The part of usedBytes that no allocation accounts for, such as the CUDA
+    /// context that the driver makes for each process.
     #[schemars(with = "i64")]
     pub overhead_bytes: Bytes,
-    /// What it holds above its grant, and keeps until a neighbour needs it. Absent if nothing.
+    /// Memory that the driver took by itself, and that puts the container above its
+    /// grant. The container may keep it until another container on the GPU needs
+    /// it. It is absent if there is none, or if there is more than the chart value
+    /// agent.excessAllowance tolerates.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub excess: Option<Excess>,
-    /// Pinned host memory: counted, not limited.
+    /// The pinned host memory that the container holds. gpuquota counts it, but
+    /// does not limit it.
     #[schemars(with = "i64")]
     pub host_bytes: Bytes,
-    /// Allocations granted. A change in this alone is not reported.
+    /// How many allocations the container has made. A change in this count alone
+    /// causes no new report, so it can lag.
     pub allocations: i64,
-    /// Allocations freed. A change in this alone is not reported.
+    /// How many allocations the container has freed. A change in this count alone
+    /// causes no new report, so it can lag.
     pub deallocations: i64,
-    /// Allocations denied at the limit.
+    /// How many allocations gpuquota has denied, because they would have passed the
+    /// container's limit or the GPU had no memory to spare for them. The program
+    /// gets an out-of-memory error for each.
     pub denied: i64,
     /// The latest denied allocation.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_denial: Option<Denial>,
-    /// How often the agent has killed it, or a container of its pod that has no grant.
+    /// How many times the agent has killed the container. This includes kills of
+    /// containers in the same pod that used a GPU without asking for GPU memory.
     #[serde(default)]
     pub stops: i64,
-    /// The latest of those kills.
+    /// The latest of the kills that stops counts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_stop: Option<Stop>,
-    /// GpuNotVisible or LimiterNotLoaded, from a look inside it when it last started.
+    /// A problem that the agent found inside the container after it last started.
+    /// GpuNotVisible means that its GPU's device node is missing. LimiterNotLoaded
+    /// means that its programs did not load gpuquota's library.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub setup_fault: Option<Cause>,
-    /// When it last used a GPU. Absent until it has been idle for the chart's agent.idleAfter.
+    /// When the container last used a GPU. It is absent until the container has
+    /// been idle for as long as the chart value agent.idleAfter, which is 5m by
+    /// default.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub idle_since: Option<Time>,
-    /// The driver does not say whether it uses its GPUs, so it never counts as idle.
+    /// True if the driver does not say whether the container uses its GPUs. Such a
+    /// container never counts as idle.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub activity_unknown: bool,
 }
@@ -274,12 +323,15 @@ pub enum Layer {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Stop {
-    /// OverLimit: it stayed above its grant. Reclaimed: another container needed what it held above its reservation.
+    /// Why the container was killed. OverLimit means that it stayed above its
+    /// grant. Reclaimed means that another container needed the memory that it held
+    /// above its reservation.
     pub cause: StopCause,
-    /// What it held on the GPU.
+    /// The memory that the container held on the GPU concerned when it was killed.
     #[schemars(with = "i64")]
     pub used_bytes: Bytes,
-    /// Its grant there, or for Reclaimed its reservation.
+    /// The size that the container was above on that GPU: its grant for OverLimit,
+    /// or its reservation for Reclaimed.
     #[schemars(with = "i64")]
     pub limit_bytes: Bytes,
 }
@@ -296,13 +348,15 @@ pub enum StopCause {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Denial {
-    /// The size asked for.
+    /// The size of the allocation that was denied.
     #[schemars(with = "i64")]
     pub asked_bytes: Bytes,
-    /// The limit on that GPU at the time.
+    /// The container's grant on that GPU at the time. This is less than its limit
+    /// if it could not borrow enough.
     #[schemars(with = "i64")]
     pub limit_bytes: Bytes,
-    /// Whether it was for a CUDA context, which a process needs before it can allocate anything.
+    /// True if the memory was for a CUDA context, which a process needs before it
+    /// can allocate anything.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub context: bool,
 }
@@ -310,10 +364,10 @@ pub struct Denial {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Excess {
-    /// How far it is above its grant, over all its GPUs.
+    /// How far the container is above its grant, summed over its GPUs.
     #[schemars(with = "i64")]
     pub bytes: Bytes,
-    /// A limit that would cover what it holds now, over all its GPUs.
+    /// A limit that would cover what the container holds now, summed over its GPUs.
     #[schemars(with = "i64")]
     pub covering_limit_bytes: Bytes,
 }

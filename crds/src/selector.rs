@@ -15,14 +15,15 @@ const VALUE: &str = "^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LabelSelector {
-    /// Labels that it must all have.
+    /// Labels that an object must all have in order to be selected.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 32, "x-kubernetes-validations" = [{
         "rule": format!("self.all(key, key.matches('{KEY}'))"),
         "message": format!("each key must be a label name: {KEY_FIX}"),
     }]))]
     pub match_labels: BTreeMap<String, LabelValue>,
-    /// Conditions that its labels must all meet.
+    /// Requirements that an object's labels must all meet in order for it to be
+    /// selected.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub match_expressions: Vec<Requirement>,
@@ -41,9 +42,11 @@ pub struct Requirement {
         "message": format!("must be a label name: {KEY_FIX}"),
     }]))]
     pub key: String,
-    /// How the label relates to the values.
+    /// In and NotIn compare the label's value with the listed values. Exists and
+    /// DoesNotExist test only whether the label is present.
     pub operator: Operator,
-    /// The values, for In and NotIn.
+    /// The values to compare with. In and NotIn need at least one, and the other
+    /// operators take none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub values: Vec<LabelValue>,

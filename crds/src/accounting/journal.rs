@@ -11,29 +11,35 @@ pub const JOURNAL_NAME: &str = "gpuquota";
 /// Those that have been quiet for longest are forgotten beyond this.
 pub const MAX_METERS: usize = 8192;
 
-/// How far the operator has counted.
+/// How far the operator has got in adding the GpuMeters' batches to the usage
+/// records. It adds them in periodic updates, which are called rounds.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "gpuquota.io",
     version = "v1alpha1",
     kind = "GpuUsageJournal",
-    doc = "Keeps the operator from counting any GPU usage twice. Do not edit or delete it while the cluster has GpuMeters.",
+    doc = "The GpuUsageJournal is the operator's record of which GpuMeter batches it has counted. \
+           Do not edit or delete it while the cluster has GpuMeters, or some usage may be counted \
+           twice.",
     annotation("helm.sh/resource-policy", "keep")
 )]
 pub struct JournalSpec {
-    /// When the latest round of counting began, in seconds since 1970. It never goes down.
+    /// When the latest round began, as a Unix time in seconds. It also identifies
+    /// that round, and never goes down.
     pub round: i64,
-    /// By meter, the last batch of a round that has not finished.
+    /// For each GpuMeter by name, the number of the last batch that the unfinished
+    /// round will count. It is empty between rounds.
     #[serde(default)]
     pub pending: BTreeMap<String, i64>,
-    /// By meter, what finished rounds have counted.
+    /// For each GpuMeter by name, how far the finished rounds have counted.
     #[serde(default)]
     pub counted: BTreeMap<String, Position>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Position {
-    /// The number of its last batch that is in the records.
+    /// The number of the meter's last batch that has been added to the usage
+    /// records.
     pub batch: i64,
     /// The round that counted that batch.
     pub round: i64,

@@ -18,21 +18,26 @@ pub const NAMESPACE_LABEL: &str = "gpuquota.io/namespace";
     group = "gpuquota.io",
     version = "v1alpha1",
     kind = "ClusterGpuUsageRecord",
-    doc = "The GPU memory that one namespace reserved and used in one month. It outlives the namespace. Read it with `kubectl gpuquota report`.",
+    doc = "A ClusterGpuUsageRecord holds the GPU memory that one namespace reserved and used in \
+           one month, and is kept when that namespace is deleted. Read it with `kubectl gpuquota \
+           report`.",
     annotation("helm.sh/resource-policy", "keep")
 )]
 pub struct RecordSpec {
-    /// The namespace's name.
+    /// The namespace whose usage this record holds.
     pub namespace: String,
     /// The month in UTC, such as 2027-01.
     pub month: String,
-    /// The last round of counting that added to it, in seconds since 1970.
+    /// The last of the operator's periodic updates that added to this record, as a
+    /// Unix time in seconds. It keeps an update from being applied twice.
     pub round: i64,
-    /// The days of the month on which some usage went unseen, so that the totals may be too low.
+    /// The days of the month on which some usage was not recorded, for example
+    /// because a node was lost. The totals of those days may be too low.
     #[serde(default)]
     #[schemars(with = "Vec<i64>", length(max = 31))]
     pub gaps: BTreeSet<i8>,
-    /// One for each container of each workload, on each model of GPU.
+    /// The usage, with one entry for each container of each workload, on each GPU
+    /// model and under each set of quotas.
     #[serde(default)]
     #[schemars(length(max = RecordSpec::MAX_SERIES))]
     pub series: Vec<Series>,
@@ -46,21 +51,28 @@ impl RecordSpec {
 pub struct Series {
     #[serde(flatten)]
     pub key: SeriesKey,
-    /// For each day of the month, DAY:RESERVED,USED,LENT,UNMEASURED in MiB-seconds. Spaces part the days.
+    /// The daily totals in MiB-seconds, separated by spaces, each as
+    /// DAY:RESERVED,USED,LENT,UNMEASURED. For example, 2:61440,30720,0,0 means that
+    /// on the 2nd, 1Gi was reserved for a minute and half of it was used. LENT is
+    /// memory borrowed above the reservation, and UNMEASURED is the part of
+    /// RESERVED and LENT during which use could not be read.
     #[schemars(with = "String")]
     pub days: Days,
-    /// What `recommend` needs.
+    /// The peak and sizes from which `kubectl gpuquota recommend` suggests a
+    /// reservation.
     pub sizing: Sizing,
 }
 
-/// The same as in the ClusterGpuUsageRecord.
+/// The namespace's daily totals for one month, which the operator copies from
+/// the ClusterGpuUsageRecord.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "gpuquota.io",
     version = "v1alpha1",
     kind = "GpuUsageRecord",
     namespaced,
-    doc = "A copy of this namespace's ClusterGpuUsageRecord for one month, which the namespace's users can read.",
+    doc = "A GpuUsageRecord is a copy of this namespace's ClusterGpuUsageRecord for one month, \
+           which the namespace's users can read. Read it with `kubectl gpuquota report`.",
     annotation("helm.sh/resource-policy", "keep")
 )]
 pub struct CopySpec {

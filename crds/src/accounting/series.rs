@@ -14,13 +14,15 @@ pub const OTHER: &str = "(other)";
 )]
 #[serde(rename_all = "camelCase")]
 pub struct SeriesKey {
-    /// As kubectl names it, such as deployment/web. Small ones are merged as (other) where there are too many.
+    /// The workload that owns the pod, as kubectl names it, such as deployment/web.
+    /// If there are too many workloads, the smallest are merged under the name
+    /// (other).
     #[schemars(length(max = SeriesKey::MAX_NAME))]
     pub workload: String,
     /// The container's name.
     #[schemars(length(max = 63))]
     pub container: String,
-    /// The name of the GPU's model.
+    /// The GPU's product name.
     #[schemars(length(max = SeriesKey::MAX_NAME))]
     pub model: String,
     /// The quotas that admitted the pod: NAMESPACE/NAME for a GpuMemoryQuota, and NAME for a cluster quota.
@@ -55,16 +57,18 @@ impl SeriesKey {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Totals {
-    /// The reservation, or the whole of a GPU that was held exclusively.
+    /// The memory that was reserved for the container. A GPU that its pod held
+    /// exclusively counts whole.
     #[schemars(with = "i64")]
     pub reserved: u64,
-    /// What the driver said that the container held.
+    /// The memory that the container held, by the driver's count.
     #[schemars(with = "i64")]
     pub used: u64,
-    /// What the agent lent it above its reservation.
+    /// The memory that the container borrowed above its reservation.
     #[schemars(with = "i64")]
     pub lent: u64,
-    /// The part of reserved and lent during which its use could not be measured.
+    /// The part of reserved and lent during which the container's use could not be
+    /// measured.
     #[schemars(with = "i64")]
     pub unmeasured: u64,
 }
@@ -139,22 +143,25 @@ impl TryFrom<String> for Days {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Sizing {
-    /// The most that one run held, over all its GPUs. The container can raise this, so it is not for billing.
+    /// The most memory that any one run of the container held, summed over its
+    /// GPUs. The container could falsify this figure upwards, so do not bill by it.
     #[schemars(with = "i64")]
     pub peak_bytes: Bytes,
-    /// The latest run's reservation.
+    /// The container's reservation in its latest run.
     #[schemars(with = "i64")]
     pub reserved_bytes: Bytes,
-    /// The latest run's limit.
+    /// The container's limit in its latest run.
     #[schemars(with = "i64")]
     pub limit_bytes: Bytes,
-    /// The latest run's number of GPUs.
+    /// How many GPUs the container had in its latest run.
     #[schemars(with = "i64")]
     pub gpus: u64,
-    /// The length of the longest run.
+    /// How long the container's longest run lasted.
     #[schemars(with = "i64")]
     pub seconds: u64,
-    /// Set where a run of the latest size was denied memory or killed: the size that it was refused, or 0.
+    /// The size of an allocation that was denied, or 0 if the container was killed
+    /// without a denial. It is absent if neither has happened with the latest
+    /// reservation and limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i64>")]
     pub refused_bytes: Option<Bytes>,
