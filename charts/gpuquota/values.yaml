@@ -1,225 +1,268 @@
-# Only for a parent chart's `condition`. Setting it here has no effect.
+# A parent chart can name this key in a dependency's `condition`. This chart itself ignores it.
 enabled: true
 
 image:
-  # No image is published: build the Dockerfile, push it, and name it here.
+  # The image of the agent, the operator and the extender. None is published, so build the
+  # Dockerfile, push the image, and name it here.
   repository: gpuquota
-  # Empty is the chart's appVersion.
+  # The image's tag. If empty, it is the chart's appVersion.
   tag: ""
-  # Always, IfNotPresent or Never.
+  # The pull policy of all the chart's images: Always, IfNotPresent or Never.
   pullPolicy: IfNotPresent
-  # Secrets in the release's namespace, each as {name: NAME}.
+  # Image pull Secrets in the release's namespace, each as {name: NAME}.
   pullSecrets: []
 
-# Added to every object that the chart makes, except its CRDs.
+# Labels to add to every object that the chart makes, except its CRDs.
 commonLabels: {}
-# Added to the pods of every component.
+# Labels to add to all of gpuquota's own pods.
 podLabels: {}
-# Added to the pods of every component.
+# Annotations to add to all of gpuquota's own pods.
 podAnnotations: {}
 
-# error, warn, info or debug.
+# How much the agent, the operator and the extender log: error, warn, info or debug.
 logLevel: info
-# json or text.
+# The format of the logs: json or text.
 logFormat: json
 
-# binpack fills the fullest GPU that has room, and spread the emptiest.
-# A pod's annotation gpuquota.io/placement-policy overrides it.
+# How a pod's GPUs are chosen. binpack takes the fullest GPU that has room, and spread takes the
+# emptiest. A pod can override this with the annotation gpuquota.io/placement-policy.
 placementPolicy: binpack
 
-# The keys of the NoSchedule taints on GPU nodes. The agent and all GPU pods tolerate them.
+# The keys of the NoSchedule taints on your GPU nodes. The agent tolerates them, and the webhook
+# adds the same tolerations to every pod that asks for GPU memory.
 gpuTaints: [nvidia.com/gpu, amd.com/gpu, gpu.intel.com/i915]
 
-# How containers get NVIDIA GPUs. AMD's and Intel's are always given as device nodes.
-#   auto          each agent chooses one of the others from its node's configuration
-#   env           NVIDIA_VISIBLE_DEVICES, read by NVIDIA's container runtime
-#   volumeMounts  that variable's volume-mount form, where the runtime is set to ignore the variable
-#   cdi           the CDI name nvidia.com/gpu=UUID, from the node's own CDI spec
-#   direct        device nodes, with nvidia.driverRoot mounted at /usr/local/nvidia, as on GKE
+# How containers are given NVIDIA GPUs. AMD and Intel GPUs are always given as device nodes.
+#   auto          each agent chooses one of the methods below, from its node's configuration
+#   env           through the variable NVIDIA_VISIBLE_DEVICES, which NVIDIA's container runtime reads
+#   volumeMounts  through mounts that name the GPUs, for an NVIDIA runtime that ignores that variable
+#   cdi           through the CDI name nvidia.com/gpu=UUID, from the node's own CDI spec
+#   direct        as device nodes, with nvidia.driverRoot mounted at /usr/local/nvidia, as on GKE
 gpuAccess: auto
 
-# The runtime class for GPU pods that name none and may land on NVIDIA GPUs.
-# `kubectl gpuquota doctor` says when you need one.
+# The RuntimeClass, such as nvidia, that the webhook gives to GPU pods that name none and may run on
+# NVIDIA GPUs. If empty, it gives none. `kubectl gpuquota doctor` says when you need one.
 runtimeClassName: ""
 
 nvidia:
-  # Where the driver is on the node. auto looks where the GPU Operator and GKE put it, and then in /.
+  # The directory on the node under which NVIDIA's driver is installed, such as /run/nvidia/driver.
+  # With auto, the agent looks where the GPU Operator and GKE put the driver, and then in /.
   driverRoot: auto
 
 agent:
-  # The agent runs only on nodes with these labels.
+  # The agent, which is the device plugin, runs only on nodes that have these labels.
   nodeSelector:
     gpuquota.io/enabled: "true"
-  # In addition to gpuTaints.
+  # Tolerations for the agent's pods, in addition to those for gpuTaints.
   tolerations: []
-  # Of the agent's pods.
+  # The affinity of the agent's pods.
   affinity: {}
-  # Added to the agent's pods.
+  # Labels to add to the agent's pods.
   podLabels: {}
-  # Added to the agent's pods.
+  # Annotations to add to the agent's pods.
   podAnnotations: {}
-  # Of the DaemonSet. Empty replaces a tenth of the agents at a time. Two agents must not share a node, so set no maxSurge.
+  # The DaemonSet's update strategy. If empty, a tenth of the agents are replaced at a time. Do not
+  # set maxSurge, because two agents must not run on one node.
   updateStrategy: {}
   # Whether the agent uses its node's network.
   hostNetwork: false
-  # The port of its probes and metrics.
+  # The port on which the agent serves its health probes and /metrics.
   healthPort: 8080
-  # The agent's files, on the node. It must outlive reboots and must not be mounted noexec.
+  # The directory on the node where the agent keeps its state, and the library that it preloads into
+  # containers. It must survive reboots, and must not be mounted noexec.
   stateDir: /var/lib/gpuquota
   # The kubelet's directory of device plugin sockets, on the node.
   devicePluginDir: /var/lib/kubelet/device-plugins
-  # The directory of the kubelet's PodResources socket, under its --root-dir.
+  # The directory on the node that holds the kubelet's PodResources socket. Change it if the kubelet
+  # has another --root-dir.
   podResourcesDir: /var/lib/kubelet/pod-resources
-  # GPUs to leave alone on any node: identities from `kubectl get gpunodes -o yaml`, PCI addresses
-  # such as 0000:03:00.0, or device names such as nvidia0 and card1.
+  # GPUs that gpuquota must not give to pods. The list applies to every node. Each entry is an id
+  # from `kubectl get gpunodes -o yaml`, a PCI address such as 0000:03:00.0, or a device name such
+  # as nvidia0 or card1.
   excludeGpus: []
-  # How many gpuquota.io/gpu a node offers for each of its GPUs.
+  # How many units of gpuquota.io/gpu a node offers for each of its GPUs, from 1 to 512. A container
+  # takes one unit for each GPU that it uses, so this bounds the number of GPU containers on a node.
   slotsPerGpu: 110
-  # How long a container may stay above its grant before it is killed.
+  # How long a container may stay above its grant (its reservation plus what it has borrowed) before
+  # the agent kills it. An excess within excessAllowance does not start this clock.
   gracePeriod: 2s
-  # How far above its grant on each GPU a container with the limiter may stay while no neighbour needs
-  # the memory. It is for what the driver takes with no call that could be refused, such as kernels' stacks.
+  # How far above its grant a container may stay on each GPU, until another container needs the
+  # memory. This covers memory that the driver takes by itself, such as the stacks of GPU kernels,
+  # which gpuquota cannot deny. It applies only to containers that have loaded gpuquota's limiter
+  # library.
   excessAllowance: 2Gi
-  # Also limit AMD and Intel GPUs with the kernel's dmem controller. It has not been run on hardware.
+  # Whether to also limit AMD and Intel GPUs with the kernel's dmem cgroup controller, on nodes that
+  # have it. This has not been tested on real hardware.
   dmem: false
-  # The least time between reports of changed usage. Denials do not wait for it.
+  # The shortest time between an agent's reports of changed memory use. Denied allocations and kills
+  # are reported without this wait.
   reportInterval: 5s
-  # How long a container must leave its GPUs unused before its status says so. No idleTimeout acts sooner.
+  # How long a container must leave its GPUs unused before its status shows it as idle. A quota's
+  # idleTimeout cannot act sooner than this.
   idleAfter: 5m
-  # High, so that the agent is not evicted. Empty is none.
+  # The agent's PriorityClass. The default is high so that the agent is not evicted. If empty, it
+  # has none.
   priorityClassName: system-node-critical
-  # Of the agent's container.
+  # The resource requests and limits of the agent's container.
   resources:
     requests: {cpu: 10m, memory: 64Mi}
     limits: {memory: 256Mi}
 
 operator:
-  # Each serves the webhook, and one leads.
+  # The number of operator replicas. All of them serve the webhook, and an elected leader admits
+  # pods and writes status.
   replicas: 2
-  # Labels of the nodes that the operator may run on.
+  # The operator runs only on nodes that have these labels.
   nodeSelector: {}
-  # Of the operator's pods.
+  # Tolerations for the operator's pods.
   tolerations: []
-  # Of the operator's pods.
+  # The affinity of the operator's pods.
   affinity: {}
-  # Empty prefers different nodes. A constraint with no labelSelector gets the operator's.
+  # How the operator's pods are spread. If empty, they prefer different nodes. A constraint that has
+  # no labelSelector is given one that selects the operator's pods.
   topologySpreadConstraints: []
-  # Added to the operator's pods.
+  # Labels to add to the operator's pods.
   podLabels: {}
-  # Added to the operator's pods.
+  # Annotations to add to the operator's pods.
   podAnnotations: {}
-  # The Deployment's strategy. Empty is a rolling update.
+  # The update strategy of the operator's Deployment. If empty, it is a rolling update.
   updateStrategy: {}
   podDisruptionBudget:
-    # Whether the operator has one.
+    # Whether to create a PodDisruptionBudget for the operator.
     enabled: true
-    # A number or a percentage.
+    # How many of the operator's pods may be unavailable, as a number or a percentage.
     maxUnavailable: 1
-    # Above 0, it takes the place of maxUnavailable.
+    # How many of the operator's pods must stay available. Unless it is 0, it is used instead of
+    # maxUnavailable.
     minAvailable: 0
-  # Whether the operator uses its node's network, for an API server that cannot reach pods. It needs another webhookPort.
+  # Whether the operator uses its node's network. Turn it on if the API server cannot reach pod
+  # addresses. You must then change webhookPort, because the kubelet listens on 10250.
   hostNetwork: false
-  # The webhook's port. A private GKE control plane reaches only this one and 443. On Fargate the kubelet has it.
+  # The port on which the operator serves its admission webhook. By default a private GKE control
+  # plane can reach only 10250 and 443. On EKS Fargate the kubelet uses 10250, so choose another,
+  # such as 10260.
   webhookPort: 10250
-  # The port of its probes and metrics.
+  # The port on which the operator serves its health probes and /metrics.
   healthPort: 8080
-  # The most writes a second of usage to pod and quota status, across the cluster.
+  # The most writes each second that the operator makes for pod status, quota status, their events
+  # and the usage records, across the cluster. Writes that admit a pod do not count.
   statusWritesPerSecond: 50
-  # How long a gang, or a pod whose size is not known yet, may hold its quota with no node. At least 10s.
+  # How long an admitted gang (pods that must start together) may hold its quota while a member has
+  # no node. After that it is queued again, or evicted if it has partly started. This also applies
+  # to a pod that asks for a percentage of a GPU whose size is not known yet. The minimum is 10s.
   gangTimeout: 2m
-  # The webhook's certificate is replaced halfway through this.
+  # How long the webhook's TLS certificate is valid. The operator replaces it halfway through this
+  # time.
   certificateLifetime: 365d
-  # High, since no GPU pod is created without the operator. Empty is none.
+  # The operator's PriorityClass. The default is high because no GPU pod can be created while the
+  # operator is down. If empty, it has none.
   priorityClassName: system-cluster-critical
-  # Of the operator's container.
+  # The resource requests and limits of the operator's container.
   resources:
     requests: {cpu: 50m, memory: 64Mi}
     limits: {memory: 512Mi}
 
 scheduler:
-  # A kube-scheduler named gpuquota, with the extender that fits pods on single GPUs. Without it
-  # only a node's sum is checked, which is exact where nodes have one GPU.
+  # Whether to run a kube-scheduler named gpuquota, with an extender that checks that a pod fits on
+  # individual GPUs. Without it, pods are scheduled by a node's total GPU memory, which is exact
+  # only on nodes that have one GPU.
   enabled: true
-  # GPU pods that name one of these schedulers get ours, as those of the default scheduler do.
+  # The names of other schedulers whose GPU pods the webhook hands to gpuquota's scheduler. It
+  # always does so for default-scheduler.
   replaces: []
   image:
-    # The stock kube-scheduler, or a mirror of it.
+    # The image of the stock kube-scheduler, or a mirror of it.
     repository: registry.k8s.io/kube-scheduler
-    # Empty is the cluster's version when the chart is installed or upgraded.
+    # The kube-scheduler image's tag. If empty, it is the cluster's version at the time of the last
+    # `helm install` or `helm upgrade`.
     tag: ""
-  # One leads, and the others stand by.
+  # The number of scheduler replicas. An elected leader schedules pods, and the others stand by.
   replicas: 2
-  # Labels of the nodes that the scheduler may run on. Empty is the operator's.
+  # The scheduler runs only on nodes that have these labels. If empty, operator.nodeSelector is
+  # used.
   nodeSelector: {}
-  # Of the scheduler's pods. Empty is the operator's.
+  # Tolerations for the scheduler's pods. If empty, operator.tolerations is used.
   tolerations: []
-  # Of the scheduler's pods.
+  # The affinity of the scheduler's pods.
   affinity: {}
-  # Empty prefers different nodes. A constraint with no labelSelector gets the scheduler's.
+  # How the scheduler's pods are spread. If empty, they prefer different nodes. A constraint that
+  # has no labelSelector is given one that selects the scheduler's pods.
   topologySpreadConstraints: []
-  # Added to the scheduler's pods.
+  # Labels to add to the scheduler's pods.
   podLabels: {}
-  # Added to the scheduler's pods.
+  # Annotations to add to the scheduler's pods.
   podAnnotations: {}
-  # The Deployment's strategy. Empty is a rolling update.
+  # The update strategy of the scheduler's Deployment. If empty, it is a rolling update.
   updateStrategy: {}
   podDisruptionBudget:
-    # Whether the scheduler has one.
+    # Whether to create a PodDisruptionBudget for the scheduler.
     enabled: true
-    # A number or a percentage.
+    # How many of the scheduler's pods may be unavailable, as a number or a percentage.
     maxUnavailable: 1
-    # Above 0, it takes the place of maxUnavailable.
+    # How many of the scheduler's pods must stay available. Unless it is 0, it is used instead of
+    # maxUnavailable.
     minAvailable: 0
-  # High, since GPU pods stay Pending without the scheduler. Empty is none.
+  # The scheduler's PriorityClass. The default is high because GPU pods stay Pending while the
+  # scheduler is down. If empty, it has none.
   priorityClassName: system-cluster-critical
-  # Of kube-scheduler, whose memory grows with all of the cluster's pods.
+  # The resource requests and limits of the kube-scheduler container. Its memory use grows with the
+  # number of pods in the cluster, including those that use no GPU.
   resources:
     requests: {cpu: 100m, memory: 128Mi}
-  # Of the extender's container.
+  # The resource requests and limits of the extender's container.
   extenderResources:
     requests: {cpu: 50m, memory: 64Mi}
     limits: {memory: 512Mi}
 
 networkPolicy:
-  # Lets gpuquota's pods take only webhook calls and scrapes, and call only the API server's ports.
+  # Whether to create a NetworkPolicy for gpuquota's own pods. It lets traffic in only on their
+  # webhook and metrics ports, and out only to apiServerPorts.
   enabled: false
-  # The peers that may scrape metrics, as in a NetworkPolicy's `from`. Empty is any.
+  # The peers that may scrape metrics, written as in a NetworkPolicy's `from`. If empty, any peer
+  # may.
   metricsFrom: []
-  # The ports on which the API server listens, behind its Service too.
+  # The ports that gpuquota's pods may connect to. List both the port of the `kubernetes` Service
+  # and the port on which the API server itself listens.
   apiServerPorts: [443, 6443]
 
 accounting:
-  # How often agents publish their usage totals, and the operator adds them to the records that `report` reads.
+  # How often the agents publish their usage totals, and how often the operator adds them to the
+  # records that `kubectl gpuquota report` reads.
   interval: 5m
 
 compat:
-  # The size that a whole GPU or a percentage stands for in namespaces labelled
-  # gpuquota.io/compat=enabled, such as 40000Mi. Empty is the size of the GPU that the pod gets.
+  # In namespaces labelled gpuquota.io/compat=enabled, the webhook translates other systems'
+  # requests, such as nvidia.com/gpu: 1. This is the size that it takes a whole GPU to have, such as
+  # 40000Mi, also when it works out a percentage. If empty, the size comes from the cluster's GPUs.
   gpuSize: ""
 
 monitoring:
   podMonitor:
-    # Needs the Prometheus Operator's CRDs.
+    # Whether to create a PodMonitor for gpuquota's metrics. It needs the Prometheus Operator's
+    # CRDs.
     enabled: false
-    # What your Prometheus selects PodMonitors by.
+    # Labels to add to the PodMonitor, so that your Prometheus selects it.
     labels: {}
     # The time between scrapes.
     interval: 30s
   rules:
-    # Alerts, as a PrometheusRule.
+    # Whether to create a PrometheusRule with gpuquota's alerts. It needs the Prometheus Operator's
+    # CRDs.
     enabled: false
-    # What your Prometheus selects rules by.
+    # Labels to add to the PrometheusRule, so that your Prometheus selects it.
     labels: {}
   dashboard:
-    # A Grafana dashboard, as a ConfigMap.
+    # Whether to create a ConfigMap that holds a Grafana dashboard.
     enabled: false
-    # What Grafana's sidecar looks for.
+    # Labels to add to that ConfigMap, so that Grafana's dashboard sidecar finds it.
     labels: {grafana_dashboard: "1"}
 
 uninstall:
-  # Run `gpuquota uninstall` as a hook of `helm uninstall`.
+  # Whether `helm uninstall` first runs `gpuquota uninstall` as a hook. That command removes
+  # gpuquota's resources from the nodes, and deletes waiting pods that a controller will recreate.
   hook: true
 
 test:
-  # Whose GPU `helm test` uses. For amd or intel, the image must have HIP or Level Zero in it.
+  # The vendor of the GPU that `helm test` uses: nvidia, amd or intel. The image must contain HIP
+  # for amd, and Level Zero for intel.
   vendor: nvidia
