@@ -35,17 +35,21 @@ use crate::{
 pub(crate) static LOANS: Counter<1> = Counter::new(
     "gpuquota_agent_loans_total",
     ["result"],
-    "Requests for memory above a reservation and within a limit, `granted` or `refused`.",
+    "Requests by containers to borrow GPU memory above their reservations. The result is \
+     `granted` or `refused`.",
 );
 pub(crate) static RECLAIMS: Counter<1> = Counter::new(
     "gpuquota_agent_reclaims_total",
     ["result"],
-    "Requests for memory within a grant that was not found free, `freed` or `refused`.",
+    "Requests to free GPU memory, from containers that were within their grants but found the GPU \
+     full. The result is `freed` or `refused`.",
 );
 pub(crate) static KILLS: Counter<1> = Counter::new(
     "gpuquota_agent_kills_total",
     ["cause"],
-    "Containers killed, as `OverLimit` or `Reclaimed`. It outlasts their pods.",
+    "Containers that the agent has killed, including those whose pods are gone. The cause is \
+     `OverLimit` if one stayed above its grant, or `Reclaimed` if another container needed what \
+     it held above its reservation.",
 );
 
 /// After this, no pod counts as guarded.

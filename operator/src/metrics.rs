@@ -16,13 +16,16 @@ use crate::quota::QuotaObject;
 /// In MiB-seconds, by namespace, GPU model and quotas.
 pub(crate) type MonthToDate = BTreeMap<[String; 3], Totals>;
 
-pub(crate) static ADMISSIONS: Counter<0> =
-    Counter::new("gpuquota_admissions_total", [], "Pods whose gate has been removed.");
+pub(crate) static ADMISSIONS: Counter<0> = Counter::new(
+    "gpuquota_admissions_total",
+    [],
+    "Pods that the operator has admitted, by removing their scheduling gate.",
+);
 pub(crate) static QUEUE_WAIT_SECONDS: Histogram<0> = Histogram::new(
     "gpuquota_queue_wait_seconds",
     [],
     &[2.0, 10.0, 60.0, 300.0, 900.0, 3600.0, 14_400.0, 86_400.0],
-    "Time from a pod's creation to its first admission.",
+    "Time from a GPU pod's creation until the operator first admitted it.",
 );
 pub(crate) static EVICTIONS: Counter<1> = Counter::new(
     "gpuquota_evictions_total",
@@ -32,34 +35,41 @@ pub(crate) static EVICTIONS: Counter<1> = Counter::new(
 pub(crate) static PREEMPTION_PLANS: Counter<0> = Counter::new(
     "gpuquota_preemption_plans_total",
     [],
-    "Searches for victims, or for a gang's GPUs.",
+    "Searches that the operator has made for pods to evict, or for GPUs that fit a whole gang.",
 );
-pub(crate) static PREEMPTION_PLAN_SECONDS: Counter<0> =
-    Counter::new("gpuquota_preemption_plan_seconds_total", [], "Time in those searches.");
+pub(crate) static PREEMPTION_PLAN_SECONDS: Counter<0> = Counter::new(
+    "gpuquota_preemption_plan_seconds_total",
+    [],
+    "Time spent searching for pods to evict, or for GPUs that fit a whole gang.",
+);
 pub(crate) static ACCOUNTING_ROUNDS: Counter<1> = Counter::new(
     "gpuquota_accounting_rounds_total",
     ["result"],
-    "Updates of the usage records, `ok` or `error`.",
+    "The operator's periodic updates of the usage records. The result is `ok` or `error`.",
 );
 pub(crate) static STATUS_WRITES: Counter<0> = Counter::new(
     "gpuquota_status_writes_total",
     [],
-    "Writes of status and events that count against operator.statusWritesPerSecond.",
+    "Writes of status, events and usage records that count against \
+     operator.statusWritesPerSecond.",
 );
 pub(crate) static RECONCILES: Counter<1> = Counter::new(
     "gpuquota_reconciles_total",
     ["kind"],
-    "Passes over one namespace with those that share its quotas, over one quota, pod, node, agent or stranded pod, or of preemption.",
+    "Reconciliations that the operator has run. The kind is namespace (which admits pods), \
+     preemption, quota, pod, node, agent (which checks heartbeats) or stranded (for pods whose \
+     scheduler is turned off).",
 );
 pub(crate) static RECONCILE_SECONDS: Counter<1> = Counter::new(
     "gpuquota_reconcile_seconds_total",
     ["kind"],
-    "Time in those passes, with waits for the API server and the write budget.",
+    "Time spent in reconciliations, including waits for the API server and for \
+     operator.statusWritesPerSecond.",
 );
 pub(crate) static WEBHOOK_REQUESTS: Counter<1> = Counter::new(
     "gpuquota_webhook_requests_total",
     ["result"],
-    "New pods that the webhook accepted or refused.",
+    "New pods that the admission webhook has checked. The result is `accepted` or `refused`.",
 );
 
 /// The state that a scrape reads.
@@ -107,12 +117,13 @@ pub(crate) fn all(shown: &Arc<Shown>) -> Metrics {
     };
     let unreachable = Column::gauge(
         "gpuquota_agent_unreachable",
-        "1 for each node whose agent has fallen silent. Other nodes have no series.",
+        "1 for each node whose agent has sent no heartbeat for 40 seconds. Other nodes have no \
+         series.",
         |(): &()| true,
     );
     let over_quota = Column::gauge(
         "gpuquota_cluster_quota_over_quota_bytes",
-        "How far its reservations are above its total.",
+        "How far the reservations of the cluster quota's pods are above its spec.total.",
         |object: &QuotaObject| bytes(object.status.over_quota.as_ref()),
     );
     Metrics::default()
@@ -141,12 +152,13 @@ fn replica_columns() -> [Column<Replica>; 2] {
     [
         Column::gauge(
             "gpuquota_operator_leader",
-            "1 on the replica that leads. Only it has the series of quotas and agents.",
+            "1 on the operator replica that is the leader. Only the leader exports the metrics of \
+             quotas, usage and unreachable agents.",
             |replica: &Replica| replica.leads,
         ),
         Column::gauge(
             "gpuquota_webhook_certificate_expiry_timestamp_seconds",
-            "When the certificate that this replica serves expires.",
+            "When the webhook certificate that this replica serves expires, as a Unix time.",
             |replica: &Replica| replica.certificate_expiry?.duration_since(UNIX_EPOCH).ok(),
         ),
     ]
@@ -159,22 +171,27 @@ fn usage_columns() -> [Column<Totals>; 4] {
     [
         Column::counter(
             "gpuquota_usage_reserved_byte_seconds_total",
-            "Memory reserved, over time, as `report` has it. It starts from zero with each month in UTC, and leaves out what is counted after its month has ended.",
+            "Reserved GPU memory multiplied by time, as in `kubectl gpuquota report`. It restarts \
+             from zero each month in UTC, and leaves out usage that is counted after its month \
+             has ended.",
             |totals: &Totals| bytes(totals.reserved),
         ),
         Column::counter(
             "gpuquota_usage_used_byte_seconds_total",
-            "The same for what containers held, by the driver's count.",
+            "GPU memory that containers held by the driver's count, multiplied by time. It \
+             restarts from zero each month in UTC.",
             |totals: &Totals| bytes(totals.used),
         ),
         Column::counter(
             "gpuquota_usage_lent_byte_seconds_total",
-            "The same for loans above reservations.",
+            "GPU memory that containers borrowed above their reservations, multiplied by time. It \
+             restarts from zero each month in UTC.",
             |totals: &Totals| bytes(totals.lent),
         ),
         Column::counter(
             "gpuquota_usage_unmeasured_byte_seconds_total",
-            "The part of reserved and lent during which use could not be measured.",
+            "The part of the reserved and lent byte-seconds during which use could not be \
+             measured. It restarts from zero each month in UTC.",
             |totals: &Totals| bytes(totals.unmeasured),
         ),
     ]
@@ -206,24 +223,30 @@ fn quota_columns(names: [&'static str; 6]) -> [Column<QuotaObject>; 6] {
     [
         Column::gauge(
             total,
-            "The quota's total. A quota without one has no series.",
+            "The quota's spec.total. A quota that sets none has no series.",
             |object: &QuotaObject| object.quota.bounds.total,
         ),
-        Column::gauge(reserved, "The sum of its pods' reservations.", |object: &QuotaObject| {
-            bytes(object.status.quota.reserved.as_ref())
-        }),
-        Column::gauge(used, "What its pods hold on the GPUs.", |object: &QuotaObject| {
+        Column::gauge(
+            reserved,
+            "GPU memory that the quota's pods have reserved.",
+            |object: &QuotaObject| bytes(object.status.quota.reserved.as_ref()),
+        ),
+        Column::gauge(used, "GPU memory that the quota's pods use.", |object: &QuotaObject| {
             bytes(object.status.quota.used.as_ref())
         }),
-        Column::gauge(pods, "Pods that count in it.", |object: &QuotaObject| {
+        Column::gauge(pods, "Admitted pods that count in the quota.", |object: &QuotaObject| {
             object.status.quota.pods
         }),
-        Column::gauge(queued, "Pods that wait for it.", |object: &QuotaObject| {
-            object.status.quota.queued
-        }),
+        Column::gauge(
+            queued,
+            "The quota's pods that wait in the queue, including those that wait for another of \
+             their quotas.",
+            |object: &QuotaObject| object.status.quota.queued,
+        ),
         Column::gauge(
             exceeded,
-            "1 while its reservations are above what it may hold.",
+            "1 while the quota's pods reserve more than it allows, in total or on one GPU model. \
+             A member of a cohort is allowed its total plus its overQuotaLimit.",
             |object: &QuotaObject| {
                 object
                     .status

@@ -36,7 +36,7 @@ use crate::{
 pub(crate) static PUBLICATIONS: Counter<1> = Counter::new(
     "gpuquota_agent_meter_writes_total",
     ["result"],
-    "Writes of the node's GpuMeter, `ok` or `error`.",
+    "Writes of the node's usage totals to its GpuMeter. The result is `ok` or `error`.",
 );
 
 /// After a crash, use since the last save counts as unmeasured.

@@ -37,13 +37,15 @@ use crate::{
 pub(crate) static CALLS: Counter<2> = Counter::new(
     "gpuquota_agent_kubelet_calls_total",
     ["call", "result"],
-    "The kubelet's `allocate` and `pre_start` calls, `ok` or `refused`. A refused allocate fails its pod; a refused start is tried again.",
+    "Device plugin calls from the kubelet. The call is `allocate` or `pre_start`, and the result \
+     is `ok` or `refused`. A refused `allocate` fails its pod, while a refused `pre_start` is \
+     tried again.",
 );
 pub(crate) static CALL_TIME: Histogram<1> = Histogram::new(
     "gpuquota_agent_kubelet_call_seconds",
     ["call"],
     &[0.005, 0.025, 0.1, 0.5, 2.5, 10.0],
-    "How long those calls took, with any wait for memory.",
+    "Time taken to answer the kubelet's device plugin calls, including any wait for GPU memory.",
 );
 
 pub(super) const OPTIONS: proto::DevicePluginOptions =

@@ -13,83 +13,91 @@ pub(super) fn add(metrics: Metrics, source: &Source) -> Metrics {
     let usage = [
         Column::gauge(
             "gpuquota_container_reserved_bytes",
-            "Its reservation, over all its GPUs.",
+            "GPU memory that is reserved for the container, summed over its GPUs.",
             |one: &Report| one.reserved_bytes,
         ),
         Column::gauge(
             "gpuquota_container_granted_bytes",
-            "What it may hold now: its reservation and its loan.",
+            "GPU memory that the container may hold now, which is called its grant: its \
+             reservation plus what it has borrowed.",
             |one: &Report| one.granted_bytes,
         ),
         Column::gauge(
             "gpuquota_container_limit_bytes",
-            "The most that it may allocate up to.",
+            "The container's limit, which is the most GPU memory that it can be granted.",
             |one: &Report| one.limit_bytes,
         ),
         Column::gauge(
             "gpuquota_container_used_bytes",
-            "What it holds, overhead included.",
+            "GPU memory that the container holds, including overhead such as CUDA contexts.",
             |one: &Report| one.used_bytes,
         ),
         Column::gauge(
             "gpuquota_container_peak_bytes",
-            "The most that it has held.",
+            "The most GPU memory that the container has held.",
             |one: &Report| one.peak_bytes,
         ),
         Column::gauge(
             "gpuquota_container_overhead_bytes",
-            "The part of its use that no allocation accounts for, such as contexts.",
+            "The part of the container's GPU memory use that no allocation accounts for, such as \
+             CUDA contexts.",
             |one: &Report| one.overhead_bytes,
         ),
         Column::gauge(
             "gpuquota_container_excess_bytes",
-            "What it holds above its grant, and keeps until a neighbour needs it.",
+            "GPU memory that the container holds above its grant, and may keep until another \
+             container needs it. It is 0 if the excess is beyond agent.excessAllowance, which \
+             gets the container killed.",
             |one: &Report| one.excess.map_or(Bytes::ZERO, |excess| excess.bytes),
         ),
         Column::gauge(
             "gpuquota_container_host_bytes",
-            "Pinned host memory: counted, not limited.",
+            "Pinned host memory that the container holds. gpuquota does not limit it.",
             |one: &Report| one.host_bytes,
         ),
         Column::gauge(
             "gpuquota_container_waiting",
-            "1 while the agent keeps it from starting.",
+            "1 while the agent keeps the container from starting, as when its GPU has no room.",
             |one: &Report| one.waiting.is_some(),
         ),
         Column::counter(
             "gpuquota_container_allocations_total",
-            "Allocations granted.",
+            "Allocations that the container has made. The container reports this count itself.",
             |one: &Report| one.allocations,
         ),
         Column::counter(
             "gpuquota_container_deallocations_total",
-            "Allocations freed.",
+            "Allocations that the container has freed. The container reports this count itself.",
             |one: &Report| one.deallocations,
         ),
         Column::counter(
             "gpuquota_container_denied_total",
-            "Allocations denied at the limit.",
+            "Allocations that gpuquota denied, because they would have passed the container's \
+             limit or the GPU had no memory to spare. The container reports this count itself.",
             |one: &Report| one.denied,
         ),
         Column::counter(
             "gpuquota_container_kills_total",
-            "How often the agent has killed it.",
+            "Times that the agent has killed the container, or a container in the same pod that \
+             used a GPU without asking for GPU memory.",
             |one: &Report| one.stops,
         ),
     ];
     let enforcement = Column::gauge(
         "gpuquota_container_enforcement",
-        "Always 1. The label is what holds it, named as in the Enforced condition.",
+        "Always 1. The enforcement label names the strongest mechanism that holds the container \
+         to its grant, such as Limiter, or says why none does.",
         |&()| true,
     );
     let on_gpu = Column::gauge(
         "gpuquota_container_gpu_used_bytes",
-        "What it holds on each of its GPUs, by the driver's count.",
+        "GPU memory that the container holds on one of its GPUs, by the driver's count.",
         |used: &Option<Bytes>| *used,
     );
     let idle = Column::gauge(
         "gpuquota_container_idle_seconds",
-        "Time since it last used a GPU. There is no series where the driver does not tell.",
+        "Time since the container last used a GPU. There is no series if the driver does not \
+         report activity.",
         |since: &Option<Instant>| since.map(|since| since.elapsed()),
     );
     metrics

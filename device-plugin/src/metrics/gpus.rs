@@ -14,42 +14,47 @@ struct Row {
 
 pub(super) fn add(metrics: Metrics, source: &Source) -> Metrics {
     let columns = [
-        Column::gauge("gpuquota_gpu_total_bytes", "Installed memory.", |gpu: &Row| {
+        Column::gauge("gpuquota_gpu_total_bytes", "The GPU's installed memory.", |gpu: &Row| {
             gpu.report.total_bytes
         }),
         Column::gauge(
             "gpuquota_gpu_usable_bytes",
-            "Installed memory less the driver's reserve. 0 if the GPU is excluded.",
+            "The GPU's installed memory, less what the driver keeps for itself. It is 0 for a GPU \
+             in agent.excludeGpus.",
             |gpu: &Row| gpu.report.usable_bytes,
         ),
         Column::gauge(
             "gpuquota_gpu_reserved_bytes",
-            "The reservations in force on it.",
+            "Memory that is reserved for containers on the GPU.",
             |gpu: &Row| gpu.report.reserved_bytes,
         ),
         Column::gauge(
             "gpuquota_gpu_lent_bytes",
-            "What containers have borrowed beyond their reservations.",
+            "Memory that containers have borrowed on the GPU, above their reservations.",
             |gpu: &Row| gpu.report.lent_bytes,
         ),
         Column::gauge(
             "gpuquota_gpu_used_bytes",
-            "What all processes hold on it. Absent while the driver does not say.",
+            "Memory that processes hold on the GPU, inside and outside pods. There is no series \
+             while the driver does not report it.",
             |gpu: &Row| gpu.used,
         ),
         Column::gauge(
             "gpuquota_gpu_unmanaged_bytes",
-            "The part of that which is held outside gpuquota's pods.",
+            "Memory on the GPU that is held by processes outside gpuquota's pods.",
             |gpu: &Row| gpu.report.unmanaged_bytes,
         ),
         Column::gauge(
             "gpuquota_gpu_healthy",
-            "1 while its driver answers and reports no fault.",
+            "1 while the GPU's driver answers and reports no fault.",
             |gpu: &Row| gpu.report.healthy,
         ),
-        Column::gauge("gpuquota_gpu_available", "1 while it takes new pods.", |gpu: &Row| {
-            gpu.report.unavailable.is_none()
-        }),
+        Column::gauge(
+            "gpuquota_gpu_available",
+            "1 while the GPU takes new pods. It is 0 if, for example, the GPU is cordoned, \
+             excluded or unhealthy.",
+            |gpu: &Row| gpu.report.unavailable.is_none(),
+        ),
     ];
     metrics.table(["node", "gpu", "vendor", "model"], columns, source.rows(rows))
 }

@@ -39,17 +39,20 @@ pub(crate) fn of(service: &Arc<Service>, cluster: &Arc<Cluster>) -> Metrics {
         }),
         Column::gauge(
             "gpuquota_agent_figures_age_seconds",
-            "How old the container and GPU figures are. About a second, unless the API server holds the agent up.",
+            "Age of the data behind the agent's container and GPU metrics. It is about a second, \
+             unless the agent is waiting for the API server.",
             |own: &Own| own.usage_age,
         ),
         Column::gauge(
             "gpuquota_agent_may_kill",
-            "0 while kills are switched off, or the kernel is too old for them.",
+            "1 if the agent may kill containers. It is 0 while the ConfigMap gpuquota-stop-kills \
+             exists, or if the kernel is older than Linux 5.3.",
             |own: &Own| own.may_kill,
         ),
         Column::gauge(
             "gpuquota_agent_unsaved_containers",
-            "Containers whose files or checkpoint could not be written to the state directory.",
+            "Containers whose state the agent could not write to its state directory, as when the \
+             disk is full.",
             |own: &Own| own.unsaved,
         ),
     ];

@@ -7,12 +7,13 @@ use gpuquota_daemon::metrics::{Column, Counter, Metrics};
 static REQUESTS: Counter<2> = Counter::new(
     "gpuquota_extender_requests_total",
     ["verb", "result"],
-    "Calls from kube-scheduler. The result is ok, refused where there was no room, or error.",
+    "Calls from kube-scheduler to the extender. The verb is filter, prioritize, preempt or bind. \
+     The result is ok, error, or refused, which usually means that no GPU had room.",
 );
 static REQUEST_SECONDS: Counter<1> = Counter::new(
     "gpuquota_extender_request_seconds_total",
     ["verb"],
-    "Time spent answering those calls.",
+    "Time that the extender has spent answering kube-scheduler's calls.",
 );
 
 #[derive(Clone, Copy)]
@@ -46,7 +47,8 @@ pub(super) fn all(unplaced: impl Fn() -> usize + Send + Sync + 'static) -> Metri
     }
     let pods = Column::gauge(
         "gpuquota_extender_unplaced_pods",
-        "Pending pods that fitted some node's sum of GPU memory, and no node's GPUs.",
+        "Pending pods that fit some node's total free GPU memory, but do not fit on the \
+         individual GPUs of any node.",
         |count: &usize| *count,
     );
     let metrics = Metrics::default().counter(&REQUESTS).counter(&REQUEST_SECONDS);

@@ -38,7 +38,7 @@ use crate::{
 pub(crate) static REPORTS: Counter<1> = Counter::new(
     "gpuquota_agent_reports_total",
     ["result"],
-    "Writes of the node's GpuNode, `ok` or `error`.",
+    "Writes of the node's GpuNode status. The result is `ok` or `error`.",
 );
 
 /// Finished containers that are kept while the operator is away to copy their last usage.
