@@ -46,7 +46,7 @@ const MAX_RELEASE_BYTES: u64 = 32 << 20;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Where to write it. A file that exists is never replaced [default: gpuquota-TIME.tar.gz]
+    /// The archive to write, which must not exist yet [default: gpuquota-TIME.tar.gz]
     file: Option<PathBuf>,
     #[command(flatten)]
     connection: Connection,

@@ -20,19 +20,19 @@ use crate::page::clean;
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Connection")]
 pub(crate) struct Connection {
-    /// The namespace [default: the context's]
+    /// The namespace to use [default: the namespace of the kubeconfig context]
     #[arg(short, long)]
     pub namespace: Option<String>,
-    /// The kubeconfig file [default: those in KUBECONFIG, or ~/.kube/config]
+    /// The kubeconfig file to use [default: the files in KUBECONFIG, or ~/.kube/config]
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context [default: its current one]
+    /// The kubeconfig context to use [default: the current context]
     #[arg(long, value_name = "NAME")]
     pub context: Option<String>,
-    /// The kubeconfig's cluster, in place of the context's
+    /// The kubeconfig cluster to use, instead of the one that the context names
     #[arg(long, value_name = "NAME")]
     pub cluster: Option<String>,
-    /// The kubeconfig's user, in place of the context's
+    /// The kubeconfig user to use, instead of the one that the context names
     #[arg(long, value_name = "NAME")]
     pub user: Option<String>,
     /// A user to impersonate
@@ -41,7 +41,7 @@ pub(crate) struct Connection {
     /// A group to impersonate; may be repeated
     #[arg(long, value_name = "GROUP", requires = "as_user")]
     pub as_group: Vec<String>,
-    /// How long to wait for each answer; 0 is for ever
+    /// How long to wait for each request to the API server; 0 means no timeout
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration)]
     pub request_timeout: Duration,
 }

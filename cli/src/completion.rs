@@ -24,6 +24,7 @@ const NO_FILES: &str = ":4\n";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
+    /// The shell to print the script for
     shell: clap_complete::Shell,
 }
 

@@ -28,10 +28,10 @@ const POLL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 pub(crate) struct Target {
-    /// NAME or node/NAME
+    /// The node that has the GPU, as NAME or node/NAME
     #[arg(value_parser = node_name)]
     pub node: String,
-    /// Its identity as `nodes` prints it, short or in full
+    /// The GPU's ID as the `nodes` command prints it, short or in full, such as GPU-e28e9361
     gpu: String,
     #[command(flatten)]
     pub connection: Connection,
@@ -40,7 +40,7 @@ pub(crate) struct Target {
 #[derive(clap::Args)]
 #[group(id = "Cordon")]
 pub(crate) struct Args {
-    /// A note that `nodes` shows, such as a ticket's number
+    /// Why the GPU is cordoned, such as a ticket number; the `nodes` command shows it
     #[arg(long)]
     reason: Option<String>,
     #[command(flatten)]

@@ -14,10 +14,10 @@ use crate::page::{Page, Screen, Table, plain};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The form of the output
+    /// The output format
     #[arg(short, long, value_enum, default_value_t = Output::Table)]
     output: Output,
-    /// Look for the NVIDIA driver under this folder, not on the library path
+    /// Look for NVIDIA's driver under this directory, instead of on the library path
     #[arg(long, value_name = "DIR")]
     nvidia_driver_root: Option<PathBuf>,
 }

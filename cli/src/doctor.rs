@@ -47,7 +47,7 @@ const CHECKS: [(&str, Check); 16] = [
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Also exit with 1 for a warning, or a check that could not be made
+    /// Also exit with 1 if there is a warning, or if a check could not be made
     #[arg(long)]
     strict: bool,
     /// Accepted as in kubectl; every namespace is checked anyway

@@ -29,7 +29,7 @@ pub(crate) struct Args {
     /// Also evict pods that no controller will replace
     #[arg(long)]
     force: bool,
-    /// How long to wait for the pods to go; 0 is for ever
+    /// How long to wait for the pods to be gone, such as 10m; 0 means no timeout
     #[arg(long, value_name = "DURATION", default_value = "0", value_parser = duration)]
     timeout: Duration,
     #[command(flatten)]

@@ -34,7 +34,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A pod's NAME, or KIND/NAME of a pod, Deployment, StatefulSet, Job or CronJob
+    /// A pod's name, or KIND/NAME of a pod, Deployment, StatefulSet, Job or CronJob
     #[arg(value_name = "OBJECT", value_parser = Workload::parse)]
     pod: Workload,
     #[command(flatten)]

@@ -41,9 +41,16 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 const PLUGIN: &str = "kubectl-gpuquota";
 const COMPLETER: &str = "kubectl_complete-gpuquota";
 
-/// GPU memory as an ordinary resource.
+/// Inspect and manage the GPU memory that gpuquota shares out between Kubernetes pods
+///
+/// A container's reservation is its gpuquota.io/memory, which is set aside for it. Its limit is the
+/// most that it may allocate. The two are equal unless the pod has the annotation
+/// limit.gpuquota.io/CONTAINER. With a higher limit, the container can borrow memory that nobody
+/// has reserved on its GPU.
+///
+/// The commands devices, probe and run act on this machine, and need no cluster.
 #[derive(Parser)]
-#[command(name = "gpuquota", version, args_override_self = true)]
+#[command(name = "gpuquota", version, args_override_self = true, verbatim_doc_comment)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -51,39 +58,109 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show what each container uses of its GPU memory
+    /// Show each container's GPU memory use, reservation and limit
+    ///
+    /// A reservation is the memory that is set aside for a container, and a limit is the most that
+    /// it may allocate. DENIED counts the allocations that gpuquota has refused.
+    ///
+    /// Example: kubectl gpuquota top -A --sort-by used
+    #[command(verbatim_doc_comment)]
     Top(top::Args),
-    /// Show how each GPU's memory is divided, and its health
+    /// Show each GPU's health, and how much of its memory is reserved, used and free
+    ///
+    /// LENT is memory that containers have borrowed above their reservations. UNMANAGED is memory
+    /// held by processes outside gpuquota's pods, such as a display server.
+    #[command(verbatim_doc_comment)]
     Nodes(nodes::Args),
-    /// Show which pods wait, in order, and what stands in their way
+    /// List the GPU pods that are waiting, and what each one waits for
+    ///
+    /// The pods that are nearest to running come first. They do not always start in that order,
+    /// because pods of different quotas do not wait for each other.
+    #[command(verbatim_doc_comment)]
     Queue(queue::Args),
-    /// Say why a pod or workload waits, was denied or was killed, and what to change
+    /// Explain why a pod or workload waits, was denied memory or was killed, and what to change
+    ///
+    /// Example: kubectl gpuquota explain deploy/web
+    #[command(verbatim_doc_comment)]
     Explain(explain::Args),
-    /// Change a container's limit, and wait until it is in force
+    /// Change a running container's GPU memory limit, and wait until it takes effect
+    ///
+    /// This sets the pod's annotation limit.gpuquota.io/CONTAINER. It changes neither the
+    /// reservation nor the template of the pod's controller. Under a quota, a limit above the
+    /// reservation needs the quota's perPod.maxLimit.
+    ///
+    /// Example: kubectl gpuquota resize notebook 16Gi
+    #[command(verbatim_doc_comment)]
     Resize(resize::Args),
-    /// Suggest a reservation for each workload, from its pods' peaks
+    /// Suggest how much GPU memory each workload should reserve, from its peak use
+    ///
+    /// The suggestion is the highest peak plus the headroom, rounded up to a multiple of 256Mi on
+    /// each GPU. The command changes nothing.
+    #[command(verbatim_doc_comment)]
     Recommend(recommend::Args),
-    /// Add up the GPU memory that was reserved, used and lent over time
+    /// Report the GPU memory that was reserved, used and borrowed over a period, in GiB-hours
+    ///
+    /// For example, 8Gi that is reserved for 30 minutes is 4 GiB-hours. Usage is recorded by day in
+    /// UTC, so every day that the period touches counts in full.
+    ///
+    /// Example: kubectl gpuquota report --since 2027-01-01 --until 2027-02-01 -o csv
+    #[command(verbatim_doc_comment)]
     Report(report::Args),
-    /// Keep new pods off one GPU
+    /// Keep new pods off one GPU, and leave its running pods alone
+    ///
+    /// Example: kubectl gpuquota cordon node-1 GPU-e28e9361 --reason "ticket 4711"
+    #[command(verbatim_doc_comment)]
     Cordon(cordon::Args),
     /// Let a cordoned GPU take pods again
     Uncordon(cordon::Target),
-    /// Cordon one GPU and evict its pods, within their disruption budgets
+    /// Cordon one GPU and evict the pods that use it
+    ///
+    /// The command waits while a PodDisruptionBudget forbids an eviction. The GPU stays cordoned
+    /// until you run uncordon, even if the command fails.
+    #[command(verbatim_doc_comment)]
     Drain(drain::Args),
-    /// Write one archive for a bug report, with no Secret and no workload's environment
+    /// Collect gpuquota's state and logs in an archive for a bug report
+    ///
+    /// The archive has no Secrets, and none of your workloads' environment variables or logs. It
+    /// does have the names of namespaces, pods and nodes, so read it before you publish it.
+    #[command(verbatim_doc_comment)]
     Bundle(bundle::Args),
-    /// Check the install from end to end, and give a fix for each fault; exit 1 if there is one
+    /// Check the installation, and say how to fix each problem
+    ///
+    /// The command changes nothing. It exits with 1 if it finds a fault.
+    #[command(verbatim_doc_comment)]
     Doctor(doctor::Args),
-    /// Take gpuquota out of a cluster, and leave no pod waiting for it
+    /// Stop gpuquota in a cluster, and clean up its nodes and waiting pods
+    ///
+    /// This deletes gpuquota's webhook, admission policies, operator, scheduler and agents, and
+    /// removes its resources from the nodes. It deletes each waiting pod that a controller will
+    /// recreate, and lists the other waiting pods. Running pods and quotas are kept.
+    ///
+    /// By default, `helm uninstall` runs this command for you.
+    #[command(verbatim_doc_comment)]
     Uninstall(uninstall::Args),
-    /// List this machine's GPUs, without taking any of their memory
+    /// List this machine's GPUs and their health, without taking any of their memory
     Devices(devices::Args),
-    /// Allocate GPU memory and print what happened; exit 0 if granted, 3 if out of GPU memory
+    /// Allocate GPU memory on this machine or in this container, to test a limit
+    ///
+    /// The command exits with 0 if every allocation succeeded, and with 3 if one ran out of GPU
+    /// memory.
+    ///
+    /// Example: gpuquota probe --allocate 3Gi --hold 60s
+    #[command(verbatim_doc_comment)]
     Probe(probe::Args),
-    /// Run a command and its children under one limit on each GPU, and exit as it does
+    /// Run a command on this machine under a GPU memory limit, without Kubernetes
+    ///
+    /// The command and its child processes share the limit. An allocation that would pass it fails
+    /// with an out-of-memory error. gpuquota exits with the command's own exit status.
+    ///
+    /// Example: gpuquota run --limit 2Gi -- python train.py
+    #[command(verbatim_doc_comment)]
     Run(run::Args),
-    /// Print a shell's completion script for `gpuquota`
+    /// Print a shell completion script for `gpuquota`
+    ///
+    /// Example: `source <(gpuquota completion bash)`
+    #[command(verbatim_doc_comment)]
     Completion(completion::Args),
 }
 

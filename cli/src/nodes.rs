@@ -29,13 +29,13 @@ const BAR_WIDTH: usize = 20;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Only these nodes, as NAME or node/NAME
+    /// Show only these nodes, each as NAME or node/NAME
     #[arg(value_name = "NODE", value_parser = node_name)]
     nodes: Vec<String>,
-    /// Only nodes with these labels, such as pool=a100
+    /// Show only nodes that match this label selector, such as pool=a100
     #[arg(short = 'l', long, conflicts_with = "nodes")]
     selector: Option<String>,
-    /// Leave out the headings, the key and the notes
+    /// Leave out the column headings, the legend and the notes
     #[arg(long)]
     no_headers: bool,
     /// Accepted as in kubectl, where it means nothing for nodes

@@ -11,7 +11,7 @@ const API_VERSION: &str = "cli.gpuquota.io/v1";
 
 #[derive(clap::Args, Clone, Copy, Default)]
 pub(crate) struct Output {
-    /// The form of the output
+    /// The output format [default: a table]
     #[arg(short = 'o', long = "output", value_enum)]
     pub format: Option<Format>,
 }

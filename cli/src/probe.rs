@@ -15,19 +15,19 @@ const OUT_OF_MEMORY: u8 = 3;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A size such as 3Gi, or `all` for all that is free. Repeat it to allocate several in turn
+    /// How much to allocate, such as 3Gi, or `all` for all free memory; may be repeated
     #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
     allocate: Vec<Amount>,
-    /// Also take this much pinned host memory
+    /// Also allocate this much pinned host memory, such as 1Gi
     #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
     allocate_host: Option<Bytes>,
-    /// nvidia, amd, intel or apple [default: whoever made the GPU with the most memory]
+    /// The GPU's vendor: nvidia, amd, intel or apple [default: that of the largest GPU]
     #[arg(long)]
     vendor: Option<Vendor>,
-    /// The GPU's index among that vendor's
+    /// Which of that vendor's GPUs to use, counting from 0
     #[arg(long, value_name = "INDEX", default_value_t = 0, requires = "vendor")]
     device: usize,
-    /// Keep what was granted for this long, such as 60s, even if a later allocation was denied
+    /// Hold the allocated memory for this long, such as 60s, even if an allocation was denied
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     hold: Option<Duration>,
 }

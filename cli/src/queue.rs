@@ -25,7 +25,7 @@ use crate::{
 pub(crate) struct Args {
     #[command(flatten)]
     selection: Selection,
-    /// Leave out the headings
+    /// Leave out the column headings
     #[arg(long)]
     no_headers: bool,
     #[command(flatten)]

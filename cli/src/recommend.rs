@@ -26,13 +26,13 @@ use crate::{
 pub(crate) struct Args {
     #[command(flatten)]
     selection: Selection,
-    /// Also count the stored peaks of pods that ran since then: a time ago, a date, or RFC 3339
+    /// Also use the recorded peaks of pods that ran since this time, such as 7d or 2027-01-31
     #[arg(long, value_name = "TIME", default_value = "30d", value_parser = records::time)]
     since: Timestamp,
-    /// What to add to the peak
+    /// How much to add to the peak, as a percentage of it
     #[arg(long, value_name = "PERCENT", default_value = "20", value_parser = percent)]
     headroom: u64,
-    /// Leave out the headings and the notes
+    /// Leave out the column headings and the notes
     #[arg(long)]
     no_headers: bool,
     #[command(flatten)]

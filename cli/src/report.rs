@@ -21,22 +21,24 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The start: a time ago such as 30d, a date, or RFC 3339. Its whole day in UTC counts
+    /// The start of the period: a time ago such as 7d, a date such as 2027-01-31, or RFC 3339
     #[arg(long, value_name = "TIME", default_value = "30d", value_parser = records::time)]
     since: Timestamp,
-    /// The end, in the same forms. A date means its start, so that day does not count [default: now]
+    /// The end of the period, in the same forms; a date itself is left out [default: now]
     #[arg(long, value_name = "TIME", value_parser = records::time)]
     until: Option<Timestamp>,
-    /// What each row stands for; part several with commas
+    /// What to group the rows by; separate several with commas, as in namespace,model
     #[arg(long, value_enum, value_delimiter = ',', default_value = "namespace")]
     by: Vec<Dimension>,
-    /// Insist on every namespace. Without this or -n, you get all that you may read
+    /// Report on every namespace, and fail if you may not read them all
+    ///
+    /// Without -A or -n, you get every namespace if you may read them all, and otherwise your own.
     #[arg(short = 'A', long)]
     all_namespaces: bool,
-    /// Leave out the headings and the notes
+    /// Leave out the column headings, the total and the notes
     #[arg(long)]
     no_headers: bool,
-    /// The form of the output
+    /// The output format [default: a table]
     #[arg(short, long, value_enum, value_name = "FORMAT")]
     output: Option<Format>,
     #[command(flatten)]

@@ -32,16 +32,16 @@ const POLL: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// NAME or pod/NAME
+    /// The pod, as NAME or pod/NAME
     #[arg(value_parser = pod_name)]
     pod: String,
-    /// The new limit, over all of the container's GPUs, such as 12Gi
+    /// The new limit, such as 12Gi; it is split evenly if the container has several GPUs
     #[arg(value_parser = parse_limit)]
     size: Bytes,
-    /// The container, where several have GPU memory
+    /// The container to resize [default: the only GPU container, or kubectl's default container]
     #[arg(short, long)]
     container: Option<String>,
-    /// How long to wait for the limit to be in force; 0 does not wait
+    /// How long to wait for the new limit to take effect; 0 means do not wait
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = duration)]
     timeout: Duration,
     #[command(flatten)]

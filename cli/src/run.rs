@@ -27,10 +27,10 @@ const LIBRARY_NAME: &str = "libgpuquota.so";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The most that COMMAND and its children may hold together on each GPU, such as 2Gi
+    /// The most memory that COMMAND and its children may hold together on each GPU, such as 2Gi
     #[arg(long, value_name = "SIZE", value_parser = parse_limit, allow_hyphen_values = true)]
     limit: Bytes,
-    /// What each CUDA context counts against the limit [default: estimated from the GPU's threads]
+    /// The memory to charge for each process's CUDA context [default: estimated for the GPU]
     #[arg(long, value_name = "SIZE")]
     context_overhead: Option<Bytes>,
     /// The program to run, and its arguments

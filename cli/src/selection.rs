@@ -18,7 +18,7 @@ pub(crate) struct Selection {
     /// Look in every namespace
     #[arg(short = 'A', long)]
     pub all_namespaces: bool,
-    /// Only pods with these labels, such as app=web,tier!=test
+    /// Include only pods that match this label selector, such as app=web,tier!=test
     #[arg(short = 'l', long)]
     pub selector: Option<String>,
 }

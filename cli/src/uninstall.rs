@@ -31,7 +31,7 @@ pub(crate) struct Args {
     /// Do not ask for confirmation
     #[arg(short, long)]
     yes: bool,
-    /// How long to wait for gpuquota's own pods to stop, before going on without that
+    /// How long to wait for gpuquota's own pods to stop, before continuing with a warning
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = duration)]
     timeout: Duration,
     #[command(flatten)]

@@ -7,10 +7,10 @@ use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Logging {
-    /// error, warn, info or debug
+    /// How much to log: error, warn, info or debug
     #[arg(long, default_value = "info")]
     log_level: Level,
-    /// How each line of the log is written
+    /// The format of the log, which goes to stderr
     #[arg(long, value_enum, default_value_t = Format::Text)]
     log_format: Format,
 }

@@ -7,20 +7,20 @@ use gpuquota_size::Bytes;
 
 use crate::{devices::PERIOD, host::processes::Membership, platform};
 
-/// The gpuquota node agent.
+/// The gpuquota agent: a device plugin that shares out a node's GPU memory and enforces limits.
 #[derive(clap::Parser)]
 #[command(version)]
 pub(crate) struct Config {
-    /// The Kubernetes node that this agent serves
+    /// The name of the Kubernetes node that this agent runs on
     #[arg(long, env = "NODE_NAME")]
     pub node_name: String,
-    /// gpuquota's namespace
+    /// The namespace that gpuquota is installed in
     #[arg(long, env = "POD_NAMESPACE")]
     pub namespace: String,
-    /// Where containers' limits are kept; the path must be the same on the node
+    /// The directory for the agent's state and containers' limits; it must be the node's own path
     #[arg(long, default_value = "/var/lib/gpuquota")]
     pub state_dir: PathBuf,
-    /// The limiter to give to containers
+    /// The limiter library, which is preloaded into GPU containers to deny allocations
     #[arg(long, default_value = "/usr/local/lib/libgpuquota.so")]
     pub limiter: PathBuf,
     /// The kubelet's directory of device plugin sockets
@@ -31,37 +31,43 @@ pub(crate) struct Config {
     pub pod_resources_socket: PathBuf,
     #[command(flatten)]
     pub platform: platform::Settings,
-    /// A GPU to leave alone, by identity, PCI address or device name; may be repeated
+    /// A GPU to keep pods off, by ID, PCI address or device name such as nvidia0; may be repeated
     #[arg(long = "exclude-gpu", value_name = "NAME")]
     pub excluded_gpus: Vec<String>,
-    /// How many gpuquota.io/gpu the node offers for each GPU
+    /// How many units of gpuquota.io/gpu the node offers for each of its GPUs, from 1 to 512
     #[arg(long, default_value_t = 110, value_parser = clap::value_parser!(u16).range(1..=512))]
     pub slots_per_gpu: u16,
-    /// binpack or spread, for pods that name no policy and come with no choice of GPUs
+    /// How to choose a pod's GPUs: binpack (the fullest that has room) or spread (the emptiest)
+    ///
+    /// It applies to pods that name no policy, and whose GPUs gpuquota's scheduler did not choose.
     #[arg(long, default_value = "binpack")]
     pub placement_policy: Policy,
-    /// The least time between reports of a change in usage; denials do not wait for it
+    /// The shortest time between reports of changed memory use; denials and kills do not wait
     #[arg(long, default_value = "5s", value_parser = humantime::parse_duration)]
     pub report_interval: Duration,
-    /// How long a container must leave its GPUs unused before its status says so
+    /// How long a container must leave its GPUs unused before its status shows it as idle
     #[arg(long, default_value = "5m", value_parser = humantime::parse_duration)]
     pub idle_after: Duration,
-    /// The longest time between publications of the node's usage totals
+    /// The longest time between writes of the node's usage totals to its GpuMeter
     #[arg(long, default_value = "5m", value_parser = humantime::parse_duration)]
     pub accounting_interval: Duration,
-    /// How long a container may stay above its grant before it is killed
+    /// How long a container may stay above its grant (reservation plus loan) before it is killed
+    ///
+    /// An excess within --excess-allowance does not start this clock.
     #[arg(long, default_value = "2s", value_parser = humantime::parse_duration)]
     pub grace_period: Duration,
-    /// How far above its grant a container with the limiter may stay, while nobody needs the memory
+    /// How far above its grant a container may stay on each GPU, until another needs the memory
+    ///
+    /// This covers memory that the driver takes by itself. The container must have the limiter.
     #[arg(long, default_value = "2Gi", value_name = "SIZE")]
     pub excess_allowance: Bytes,
-    /// Where the agent sees the node's cgroups
+    /// The path at which the node's cgroup filesystem is mounted in the agent's container
     #[arg(long, default_value = "/host/sys/fs/cgroup")]
     pub cgroup_root: PathBuf,
-    /// Limit AMD and Intel GPUs with the kernel's dmem controller too, where it has one
+    /// Also limit AMD and Intel GPUs with the kernel's dmem cgroup controller, if there is one
     #[arg(long)]
     pub dmem: bool,
-    /// The port of /livez, /readyz and /metrics
+    /// The port on which to serve /livez, /readyz and /metrics
     #[arg(long, default_value_t = 8080)]
     pub health_port: u16,
     #[arg(skip)]

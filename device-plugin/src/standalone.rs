@@ -24,22 +24,22 @@ use crate::{
 
 const START_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// gpuquota's enforcement with no Kubernetes. Commands come on stdin.
+/// Runs the agent's enforcement without Kubernetes. It reads JSON commands on stdin, one a line.
 #[derive(Parser)]
 struct Flags {
-    /// Where containers' limits are kept
+    /// The directory for the agent's state and containers' limits
     #[arg(long)]
     state_dir: PathBuf,
-    /// The limiter to give to containers
+    /// The limiter library, which is preloaded into programs to deny allocations
     #[arg(long)]
     limiter: PathBuf,
-    /// As the agent's --excess-allowance
+    /// How far above its grant (reservation plus loan) a container may stay [default: 2Gi]
     #[arg(long)]
     allowance: Option<Bytes>,
-    /// As the agent's
+    /// How long a container may stay further above its grant before it is killed [default: 2s]
     #[arg(long, value_parser = humantime::parse_duration)]
     grace_period: Option<Duration>,
-    /// The pause between readings of the drivers
+    /// The time between readings of the GPU drivers
     #[arg(long, value_parser = humantime::parse_duration)]
     period: Option<Duration>,
 }

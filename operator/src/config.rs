@@ -5,35 +5,35 @@ use std::{num::NonZeroU32, time::Duration};
 use gpuquota_crds::size::{MAX_SIZE, MIN_SIZE};
 use gpuquota_size::Bytes;
 
-/// The gpuquota operator: webhook, quota admission and status.
+/// The gpuquota operator: it serves the webhook, admits pods to quotas and writes their status.
 #[derive(clap::Parser)]
 #[command(version)]
 pub(crate) struct Config {
-    /// The name shared by the webhook's configuration, its Service and Secret, and the Lease
+    /// The name of the webhook configuration, its Service and Secret, and the leader's Lease
     #[arg(long, default_value = "gpuquota-operator")]
     pub name: String,
-    /// The namespace of that Service, Secret and Lease
+    /// The namespace that gpuquota is installed in, which holds that Service, Secret and Lease
     #[arg(long, env = "POD_NAMESPACE")]
     pub namespace: String,
-    /// This replica's name in the Lease and in events
+    /// This replica's name, for leader election and in events
     #[arg(long, env = "POD_NAME")]
     pub identity: String,
-    /// The webhook's HTTPS port. Private GKE control planes reach only this one and 443
+    /// The webhook's HTTPS port; by default a private GKE control plane reaches only 10250 and 443
     #[arg(long, default_value_t = 10250)]
     pub webhook_port: u16,
-    /// The port of /livez, /readyz and /metrics
+    /// The port on which to serve /livez, /readyz and /metrics
     #[arg(long, default_value_t = 8080)]
     pub health_port: u16,
-    /// How long a webhook certificate is valid; it is replaced halfway
+    /// How long the webhook's certificate is valid, from 1m to 3650d; it is replaced halfway
     #[arg(long, default_value = "365d", value_parser = lifetime)]
     pub certificate_lifetime: Duration,
-    /// The most status writes a second, across the cluster
+    /// The most writes each second of status, events and usage records; admissions do not count
     #[arg(long, default_value = "50")]
     pub status_writes_per_second: NonZeroU32,
-    /// How long a gang, or a pod whose size is not known, may hold its quota with no node
+    /// How long an admitted gang of pods may hold its quota while a member has no node; 10s or more
     #[arg(long, default_value = "2m", value_parser = gang_timeout)]
     pub gang_timeout: Duration,
-    /// The time between updates of the usage records
+    /// The time between updates of the usage records that `kubectl gpuquota report` reads
     #[arg(long, default_value = "5m", value_parser = humantime::parse_duration)]
     pub accounting_interval: Duration,
     #[command(flatten)]
@@ -45,16 +45,16 @@ pub(crate) struct Config {
 /// What the webhook adds to every GPU pod.
 #[derive(Clone, Default, clap::Args)]
 pub(crate) struct PodSettings {
-    /// The key of a NoSchedule taint that GPU pods tolerate; may be repeated
+    /// The key of a NoSchedule taint that the webhook makes GPU pods tolerate; may be repeated
     #[arg(long = "tolerate", value_name = "KEY")]
     pub tolerations: Vec<String>,
-    /// The runtime class of GPU pods that name none
+    /// The RuntimeClass to give to GPU pods that name none and may run on NVIDIA GPUs
     #[arg(long)]
     pub runtime_class: Option<String>,
-    /// A scheduler whose GPU pods are given to gpuquota's instead; may be repeated
+    /// A scheduler whose GPU pods the webhook hands to gpuquota's scheduler; may be repeated
     #[arg(long = "replace-scheduler", value_name = "NAME")]
     pub replaced_schedulers: Vec<String>,
-    /// What a whole GPU stands for in other systems' manifests, in place of the eligible GPUs' size
+    /// The size of a whole GPU in translated requests like nvidia.com/gpu [default: the real size]
     #[arg(long, value_name = "SIZE", value_parser = gpu_size)]
     pub compat_gpu_size: Option<Bytes>,
 }

@@ -22,24 +22,24 @@ const BAR_WIDTH: usize = 16;
 
 #[derive(clap::Args, Default)]
 pub(crate) struct Args {
-    /// Only this pod, as NAME or pod/NAME
+    /// Show only this pod, as NAME or pod/NAME
     #[arg(value_parser = pod_name, conflicts_with_all = ["all_namespaces", "selector"])]
     pub(super) pod: Option<String>,
     #[command(flatten)]
     pub(super) selection: Selection,
-    /// Sizes and counts put the largest first
+    /// The column to sort by; all but name put the largest value first
     #[arg(long, value_enum, value_name = "COLUMN", default_value_t)]
     sort_by: Order,
-    /// Also show pods that have finished, with their peaks
+    /// Also show pods that have finished, with their peak use
     #[arg(long)]
     finished: bool,
-    /// Only containers that have not used their GPU for this long, such as 1h
+    /// Show only containers that have not used a GPU for at least this long, such as 1h
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     pub(super) idle: Option<Duration>,
-    /// Show it again whenever it changes
+    /// Keep running, and show the output again whenever it changes
     #[arg(short, long)]
     pub(super) watch: bool,
-    /// Leave out the headings
+    /// Leave out the column headings
     #[arg(long)]
     no_headers: bool,
     #[command(flatten)]

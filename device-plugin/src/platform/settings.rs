@@ -15,37 +15,39 @@ const USUAL_ROOTS: [&str; 3] = [OPERATOR_DRIVER, GKE_DRIVER, "/"];
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum Method {
-    /// By the first of the others that the node's configuration allows
+    /// Choose one of the other methods from the node's configuration
     Auto,
-    /// By CDI name
+    /// Name the GPUs as CDI devices
     Cdi,
-    /// By the variable that the vendor's container runtime reads
+    /// Set NVIDIA_VISIBLE_DEVICES, which NVIDIA's container runtime reads
     Env,
-    /// By that variable's volume-mount form
+    /// Name the GPUs in mounts, for an NVIDIA runtime that ignores that variable
     VolumeMounts,
-    /// By device nodes and the driver's directory, with no vendor runtime
+    /// Mount the device nodes and the driver's directory, without NVIDIA's runtime
     Direct,
 }
 
 #[derive(Clone, clap::Args)]
 #[group(id = "platform")]
 pub(crate) struct Settings {
-    /// How containers get NVIDIA GPUs; those of other vendors are always given directly
+    /// How containers are given NVIDIA GPUs; other vendors' GPUs are always given as device nodes
     #[arg(long = "gpu-access", value_enum, default_value_t = Method::Env)]
     pub method: Method,
-    /// Where the agent sees the node's root directory, in which it looks for what no flag says
+    /// The path at which the node's / is mounted, to find the driver and the runtime's settings
     #[arg(long, value_name = "DIR", required_if_eq("method", "auto"))]
     pub node_root: Option<PathBuf>,
-    /// Where the agent sees the node's NVIDIA driver [default: searched for under --node-root, or else on its own library path]
+    /// The path at which the node's NVIDIA driver is mounted in the agent's container
+    ///
+    /// By default the agent searches under --node-root, or without that, on its own library path.
     #[arg(long, value_name = "DIR")]
     pub nvidia_driver_root: Option<PathBuf>,
-    /// The same directory on the node. Direct access mounts it into containers
+    /// The NVIDIA driver's directory on the node, which --gpu-access=direct mounts into containers
     #[arg(long, value_name = "DIR")]
     pub nvidia_driver_dir: Option<PathBuf>,
-    /// The runtime class that GPU pods are given
+    /// The RuntimeClass that the webhook gives GPU pods; --gpu-access=auto inspects its runtime
     #[arg(long, value_name = "NAME")]
     pub runtime_class: Option<String>,
-    /// Where the agent sees the node's /run/cdi, so that it can write a CDI spec
+    /// The path at which the node's /run/cdi is mounted, so that the agent can write a CDI spec
     #[arg(long, value_name = "DIR")]
     pub cdi_dir: Option<PathBuf>,
 }

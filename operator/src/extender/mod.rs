@@ -32,20 +32,20 @@ use tokio::net::TcpListener;
 use self::state::Extender;
 use crate::subset::{GpuNodeFields, PodFields};
 
-/// The extender of the kube-scheduler in the same pod.
+/// Run the scheduler extender, which tells the kube-scheduler in its pod which GPUs a pod fits on.
 #[derive(clap::Parser)]
 #[command(name = "extender", version)]
 pub(crate) struct Args {
-    /// The namespace of gpuquota's agents
+    /// The namespace that gpuquota's agents run in
     #[arg(long, env = "POD_NAMESPACE")]
     namespace: String,
     /// The port on 127.0.0.1 that kube-scheduler calls
     #[arg(long, default_value_t = 8888)]
     port: u16,
-    /// The port of /livez, /readyz and /metrics
+    /// The port on which to serve /livez, /readyz and /metrics
     #[arg(long, default_value_t = 8080)]
     health_port: u16,
-    /// binpack or spread, for pods that name no policy
+    /// The default way to choose GPUs: binpack (the fullest that has room) or spread (the emptiest)
     #[arg(long, default_value = "binpack")]
     placement_policy: Policy,
     #[command(flatten)]
