@@ -147,7 +147,7 @@ operator:
   # The most writes each second that the operator makes for pod status, quota status, their events
   # and the usage records, across the cluster. Writes that admit a pod do not count.
   statusWritesPerSecond: 50
-  # How long an admitted gang (pods that must start together) may hold its quota while a member has
+  # How long an admitted gang (pods that must start together) may count in its quota while a member has
   # no node. After that it is queued again, or evicted if it has partly started. This also applies
   # to a pod that asks for a percentage of a GPU whose size is not known yet. The minimum is 10s.
   gangTimeout: 2m

@@ -86,7 +86,7 @@ fn spec_rules() -> Value {
         })
     };
     let own = [
-        needs("overQuotaLimit", "cohort", "name the cohort whose idle total it may use"),
+        needs("overQuotaLimit", "cohort", "name the cohort whose unused quota it may use"),
         needs("cohort", "total", "say what it brings to the cohort, which may be 0"),
     ];
     crate::quota::spec_rules().into_iter().chain(own).collect()

@@ -48,7 +48,7 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: A node's agent is silent.
+          summary: A node's agent is not reporting.
           description: '{{ $labels.node }} takes no new GPU pods, and its watchdog may be off. Running containers keep their limits.'
       - alert: GpuQuotaGpuUnhealthy
         expr: min by (node, gpu) (gpuquota_gpu_healthy) == 0
