@@ -34,7 +34,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A pod's NAME, or KIND/NAME of a pod, Deployment, StatefulSet, Job or CronJob
+    /// A pod's name, or KIND/NAME of a pod, Deployment, StatefulSet, Job or CronJob
     #[arg(value_name = "OBJECT", value_parser = Workload::parse)]
     pod: Workload,
     #[command(flatten)]
@@ -147,12 +147,12 @@ impl Case<'_> {
         found.extend(running::explain(self));
         if found.is_empty() {
             let cause =
-                "It does not wait, and gpuquota has neither denied it memory nor killed it.";
+                "It is not waiting, and gpuquota has neither denied it memory nor killed it.";
             found.push(Explanation::new("WithinLimit", cause));
         }
         found.extend(self.note("GpuQuotaAudit", "").map(|note| {
             Explanation::new("GpuQuotaAudit", format!("A quota in Audit mode says that it {note}."))
-                .fix("Nothing yet. Ask for less, or have the quota raised, before it is enforced.")
+                .fix("Ask for less, or have the quota raised, before its mode is set to Enforce.")
         }));
         found
     }

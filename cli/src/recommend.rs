@@ -26,13 +26,13 @@ use crate::{
 pub(crate) struct Args {
     #[command(flatten)]
     selection: Selection,
-    /// Also count the stored peaks of pods that ran since then: a time ago, a date, or RFC 3339
+    /// Also use the recorded peaks of pods that ran since this time, such as 7d or 2027-01-31
     #[arg(long, value_name = "TIME", default_value = "30d", value_parser = records::time)]
     since: Timestamp,
-    /// What to add to the peak
+    /// How much to add to the peak, as a percentage of it
     #[arg(long, value_name = "PERCENT", default_value = "20", value_parser = percent)]
     headroom: u64,
-    /// Leave out the headings and the notes
+    /// Leave out the column headings and the notes
     #[arg(long)]
     no_headers: bool,
     #[command(flatten)]
@@ -148,10 +148,12 @@ fn meaning(flag: Flag) -> &'static str {
         }
         Flag::Fills => {
             "it may take whatever it is given, as vLLM, JAX and TensorFlow do by default. Size it \
-             from the program's own figures."
+             from the memory use that the program itself reports."
         }
         Flag::Borrows => "it has used a loan, which can be refused or taken back.",
         Flag::Idle => "it has not used a GPU. If it never will, remove its GPU memory.",
-        Flag::Brief => "it has run for under ten minutes, and its peak may be yet to come.",
+        Flag::Brief => {
+            "its longest observed run is under ten minutes, so a longer run may reach a higher peak."
+        }
     }
 }

@@ -31,7 +31,7 @@ pub(crate) struct Args {
     /// Do not ask for confirmation
     #[arg(short, long)]
     yes: bool,
-    /// How long to wait for gpuquota's own pods to stop, before going on without that
+    /// How long to wait for gpuquota's own pods to stop, before continuing with a warning
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = duration)]
     timeout: Duration,
     #[command(flatten)]
@@ -61,7 +61,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         confirm()?;
     }
 
-    let unfinished = "put that right, and run `gpuquota uninstall` again";
+    let unfinished = "fix the error above, and run `gpuquota uninstall` again";
     ensure!(take(&cluster, &guards).await && take(&cluster, &programs).await, unfinished);
     if let Some(home) = &home {
         for pod in parts::wait_until_stopped(&cluster, home, args.timeout).await? {

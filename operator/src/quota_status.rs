@@ -20,6 +20,8 @@ pub(crate) struct PodUsage {
     /// The highest of its containers' peaks. Their sum may never have been held at one time.
     peak: Bytes,
     denied: i64,
+    /// If so, the pod never counts as idle.
+    activity_unknown: bool,
 }
 
 impl PodUsage {
@@ -32,6 +34,7 @@ impl PodUsage {
                 .max()
                 .unwrap_or_default(),
             denied: reports.iter().map(|report| report.denied).fold(0, i64::saturating_add),
+            activity_unknown: reports.iter().any(|report| report.activity_unknown),
         }
     }
 }
@@ -70,7 +73,7 @@ pub(crate) fn status(
         pods: holders.len().try_into().ok(),
         queued: planned.queued.try_into().ok(),
         conditions: ([ready(quota), exceeded(planned)].into_iter())
-            .chain(ineffective(planned, snapshot))
+            .chain(ineffective(planned, &holders, snapshot))
             .map(dated)
             .collect(),
         admitting: planned.claims.iter().map(claim).collect(),
@@ -98,7 +101,11 @@ fn ready(quota: &Quota) -> NewCondition {
 }
 
 /// What is valid, and is unlikely to do what its author meant.
-fn ineffective(usage: &Usage<GpuPod>, snapshot: &Snapshot) -> Option<NewCondition> {
+fn ineffective(
+    usage: &Usage<GpuPod>,
+    holders: &[PodUsage],
+    snapshot: &Snapshot,
+) -> Option<NewCondition> {
     let quota = Some(usage.quota).filter(|quota| quota.fault.is_none())?;
     let spans =
         |name: &str| snapshot.namespaces.get(name).is_some_and(|it| quota.spans(name, &it.labels));
@@ -118,6 +125,13 @@ fn ineffective(usage: &Usage<GpuPod>, snapshot: &Snapshot) -> Option<NewConditio
         _ if is_unused && snapshot.pods.iter().any(is_passed_over) => {
             ("SelectsNoPod", "there are GPU pods, and none has the labels of spec.selector".into())
         }
+        _ if quota.idle_timeout.is_some() && holders.iter().any(|pod| pod.activity_unknown) => (
+            "ActivityUnknown",
+            "spec.idleTimeout has no effect on some of its pods, because the driver does not \
+             report their GPU activity, as with ROCm programs, MPS clients, and xe before Linux \
+             6.16; `kubectl gpuquota top -o wide` shows them with IDLE unknown"
+                .into(),
+        ),
         _ => return None,
     };
     Some(NewCondition::new("Ineffective", true, reason, message))
@@ -129,22 +143,24 @@ fn exceeded(usage: &Usage<GpuPod>) -> NewCondition {
     let total = quota
         .reach()
         .filter(|&most| reserved > most)
-        .map(|most| format!("{reserved} is reserved of {most}"));
+        .map(|most| format!("pods reserve {reserved}, above the {most} allowed"));
     let mut models =
         quota.models.iter().zip(&usage.reserved_by_model).filter(|(it, sum)| **sum > it.total);
-    let model = models
-        .next()
-        .map(|(it, sum)| format!("{sum} is reserved of {} for the model {}", it.total, it.name));
+    let model = models.next().map(|(it, sum)| {
+        format!("pods reserve {sum}, above the {} allowed for the model {}", it.total, it.name)
+    });
     let (holds, reason, message) = match (total.or(model), &quota.cohort) {
         (Some(excess), _) => {
             let effect =
-                if quota.audit { "would wait in Enforce mode" } else { "wait until it falls" };
+                if quota.audit { "would wait in Enforce mode" } else { "wait until there is room" };
             (true, "OverTotal", format!("{excess}; running pods go on, and new ones {effect}"))
         }
         (None, Some(cohort)) if usage.over_quota() > Bytes::ZERO => (
             false,
             "OverQuota",
-            format!("it uses the idle total of cohort {cohort}, until that is needed"),
+            format!(
+                "its pods reserve more than its total, using what other members of cohort {cohort} leave unused; they can be evicted when those members need it"
+            ),
         ),
         (None, _) => (false, "WithinTotal", "reservations are within the total".into()),
     };

@@ -36,7 +36,7 @@ use crate::{
 pub(crate) static PUBLICATIONS: Counter<1> = Counter::new(
     "gpuquota_agent_meter_writes_total",
     ["result"],
-    "Writes of the node's GpuMeter, `ok` or `error`.",
+    "Writes of the node's usage totals to its GpuMeter. The result is `ok` or `error`.",
 );
 
 /// After a crash, use since the last save counts as unmeasured.
@@ -70,6 +70,10 @@ impl<'a> Accounting<'a> {
 
     /// For an agent that is stopping, perhaps with its node.
     pub(crate) async fn flush(&self) {
+        // Publishing saves too, but only once the API server has answered.
+        if let Err(error) = self.save().await {
+            warn!(%error, "cannot save the usage totals");
+        }
         if let Err(error) = self.publish().await {
             warn!(error = brief(&*error), "the latest usage totals wait for the next agent");
         }
@@ -133,10 +137,8 @@ impl<'a> Accounting<'a> {
         }
         let name = self.meter.borrow().name.clone();
         let journals = Collection::of::<GpuUsageJournal>(&self.client, None);
-        let counted = match timeout(TIMEOUT, journals.get(JOURNAL_NAME)).await? {
-            Err(kube::Error::Api(status)) if status.is_not_found() => 0,
-            journal => journal?.read::<GpuUsageJournal>()?.spec.last_counted(&name),
-        };
+        let journal = timeout(TIMEOUT, journals.find::<GpuUsageJournal>(JOURNAL_NAME)).await??;
+        let counted = journal.map_or(0, |journal| journal.spec.last_counted(&name));
         self.meter.borrow_mut().seal(counted);
         let spec = self.save().await?.spec(&self.service.config.node_name, Timestamp::now());
         let (meters, params) = (
