@@ -5,7 +5,11 @@ use std::collections::HashMap;
 use gpuquota_crds::accounting::{
     ClusterGpuUsageRecord, GpuUsageRecord, KEPT_MONTHS, MONTH_LABEL, Month, day_of,
 };
-use gpuquota_daemon::{api::{Collection, found}, errors::brief, list::Pager};
+use gpuquota_daemon::{
+    api::{Collection, found},
+    errors::brief,
+    list::Pager,
+};
 use kube::{
     Resource,
     api::{DeleteParams, ListParams, Patch, PatchParams},

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use gpuquota_daemon::{api::{Collection, found}, errors::brief};
+use gpuquota_daemon::{
+    api::{Collection, found},
+    errors::brief,
+};
 use gpuquota_quota::Quota;
 use k8s_openapi::{
     api::{core::v1::Pod, events::v1::Event},

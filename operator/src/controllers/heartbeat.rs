@@ -23,7 +23,8 @@ pub(super) async fn reconcile(term: &Term, namespace: &str, node: String) -> kub
         return Ok(());
     };
     // It may be our watch that is silent, or the API server that has been away.
-    let lease = Collection::of::<Lease>(&term.client, Some(namespace)).find::<MetadataOnly>(&node).await;
+    let lease =
+        Collection::of::<Lease>(&term.client, Some(namespace)).find::<MetadataOnly>(&node).await;
     let version = lease.map(|lease| lease.and_then(|lease| lease.metadata.resource_version));
     if version.as_ref().ok() != Some(&last.lease_version) {
         term.heartbeats.record(&node, version.unwrap_or(last.lease_version));

@@ -60,22 +60,28 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          Bounds the GPU memory that pods in several namespaces may reserve, and reports
-          what they use.
+          A ClusterGpuMemoryQuota bounds the GPU memory that the pods of several
+          namespaces may reserve together, and reports what they use. A container's reservation is
+          its gpuquota.io/memory.
         properties:
           spec:
-            description: >-
-              What the selected pods of the selected namespaces may reserve. A pod must fit
-              every quota that selects it.
+            description: |-
+              Which namespaces and pods the quota covers, and how much GPU memory they may
+              reserve. A pod must fit every quota that selects it.
             properties:
               allowExclusive:
                 default: false
-                description: Whether pods may keep other pods off their GPUs with gpuquota.io/exclusive.
+                description: |-
+                  Whether a pod may set the annotation gpuquota.io/exclusive, which keeps all
+                  other pods off its GPUs. Such a pod needs a quota that allows this, and is
+                  refused if any of its enforcing quotas does not.
                 type: boolean
               cohort:
-                description: >-
-                  Quotas that name the same cohort may use each other's idle total. Pods that do
-                  so are evicted when its owner needs it.
+                description: |-
+                  The name of a group of cluster quotas that may use each other's unused
+                  totals, such as research. Pods that run above their own quota's total can be
+                  evicted when another member needs its total back. A member must set
+                  spec.total.
                 maxLength: 63
                 nullable: true
                 type: string
@@ -83,9 +89,10 @@ spec:
                 - message: must be a name of lower-case letters, digits, '-' and '.', such as research
                   rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
               idleTimeout:
-                description: >-
-                  A pod that has not used its GPUs for this long, such as 8h or 2d, is warned and
-                  then evicted. Unset is never.
+                description: |-
+                  How long a pod may leave its GPUs unused before it is evicted, such as 30m,
+                  8h or 2d. The pod first gets the event GpuIdleWarning. If unset, this quota
+                  evicts no pod for being idle.
                 maxLength: 20
                 nullable: true
                 type: string
@@ -94,21 +101,25 @@ spec:
                   rule: self.matches('^([0-9]{1,4}[dhms]){1,4}$') && self.matches('[1-9]')
               mode:
                 default: Enforce
-                description: >-
-                  With Enforce, a pod waits until it fits, and one that never can is refused.
-                  With Audit, every pod runs, and the quota only reports what Enforce would have done.
+                description: |-
+                  In Enforce mode a pod waits until it fits, and a pod that could never fit is
+                  refused. In Audit mode the quota never queues, refuses or evicts a pod. It
+                  only reports what it would have done.
                 enum:
                 - Enforce
                 - Audit
                 type: string
               models:
-                description: >-
-                  Tighter totals for GPUs of some models. A pod runs only on models that had room
-                  when it was admitted.
+                description: |-
+                  Separate totals for particular GPU models, which apply in addition to
+                  spec.total. A pod is kept off each model whose total had no room for it when
+                  the pod was admitted.
                 items:
                   properties:
                     name:
-                      description: It covers every GPU that has this in its name, whatever the case.
+                      description: |-
+                        A part of a GPU's product name, such as H100. The entry covers every GPU
+                        whose name contains this text, in upper or lower case.
                       maxLength: 63
                       type: string
                       x-kubernetes-validations:
@@ -117,9 +128,9 @@ spec:
                           around it
                         rule: self.matches('^[!-+.-~-]([ -+.-~-]*[!-+.-~-])?$')
                     total:
-                      description: >-
-                        The most that the reservations on those GPUs may add up to. 0 keeps the pods
-                        off them.
+                      description: |-
+                        The most memory that the quota's pods may reserve together on those GPUs,
+                        such as 40Gi. 0 keeps the pods off them.
                       maxLength: 32
                       x-kubernetes-int-or-string: true
                       x-kubernetes-validations:
@@ -144,10 +155,14 @@ spec:
                     self.all(one, self.exists_one(other, other.name.lowerAscii() ==
                     one.name.lowerAscii()))
               namespaceSelector:
-                description: The namespaces that the quota spans, by their labels. {} is every namespace.
+                description: |-
+                  Selects the namespaces that the quota covers, by their labels. An empty
+                  selector, {}, selects every namespace.
                 properties:
                   matchExpressions:
-                    description: Conditions that its labels must all meet.
+                    description: |-
+                      Requirements that an object's labels must all meet in order for it to be
+                      selected.
                     items:
                       properties:
                         key:
@@ -159,7 +174,9 @@ spec:
                             rule: >-
                               self.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
                         operator:
-                          description: How the label relates to the values.
+                          description: |-
+                            In and NotIn compare the label's value with the listed values. Exists and
+                            DoesNotExist test only whether the label is present.
                           enum:
                           - In
                           - NotIn
@@ -167,7 +184,9 @@ spec:
                           - DoesNotExist
                           type: string
                         values:
-                          description: The values, for In and NotIn.
+                          description: |-
+                            The values to compare with. In and NotIn need at least one, and the other
+                            operators take none.
                           items:
                             maxLength: 63
                             type: string
@@ -195,7 +214,7 @@ spec:
                       x-kubernetes-validations:
                       - message: "must be one label value: letters, digits, '-', '_' and '.'"
                         rule: self.matches('^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$')
-                    description: Labels that it must all have.
+                    description: Labels that an object must all have in order to be selected.
                     maxProperties: 32
                     type: object
                     x-kubernetes-validations:
@@ -205,9 +224,10 @@ spec:
                         key.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                 type: object
               overQuotaLimit:
-                description: >-
-                  The most that the quota may hold above its total. Unset is all that is idle in
-                  its cohort.
+                description: |-
+                  The most that the quota's pods may reserve above spec.total, such as 40Gi.
+                  If unset they may use all that the cohort's other members leave unused, and
+                  with 0 they use none of it. It requires spec.cohort.
                 maxLength: 32
                 nullable: true
                 x-kubernetes-int-or-string: true
@@ -222,13 +242,14 @@ spec:
                 - message: must be at most 1Pi; write a size such as 8Gi
                   rule: "!(type(self) == int || isQuantity(self)) || [(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, !it.isGreaterThan(quantity('1Pi')))"
               perContainer:
-                description: Settings for each container.
+                description: Defaults for each container of the quota's pods.
                 nullable: true
                 properties:
                   default:
-                    description: >-
-                      The reservation of a container that asks for gpuquota.io/gpu and no
-                      gpuquota.io/memory.
+                    description: |-
+                      The GPU memory that is reserved for a container that sets gpuquota.io/gpu
+                      but no size, such as 4Gi. If several of a pod's quotas have a default, the
+                      smallest applies. If none has one, such a pod is refused.
                     maxLength: 32
                     nullable: true
                     x-kubernetes-int-or-string: true
@@ -244,11 +265,15 @@ spec:
                       rule: "!(type(self) == int || isQuantity(self)) || [(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, !it.isGreaterThan(quantity('1Pi')))"
                 type: object
               perPod:
-                description: Bounds on each pod.
+                description: |-
+                  Bounds on the size of any one pod. A pod that is above them is refused when
+                  it is created.
                 nullable: true
                 properties:
                   max:
-                    description: The most that one pod may reserve.
+                    description: |-
+                      The most GPU memory that one pod's containers may reserve together, such as
+                      16Gi. If unset, only the quota's totals bound a pod.
                     maxLength: 32
                     nullable: true
                     x-kubernetes-int-or-string: true
@@ -263,9 +288,11 @@ spec:
                     - message: must be at most 1Pi; write a size such as 8Gi
                       rule: "!(type(self) == int || isQuantity(self)) || [(type(self) == int ? quantity('0').add(int(self)) : quantity(self))].all(it, !it.isGreaterThan(quantity('1Pi')))"
                   maxLimit:
-                    description: >-
-                      The most that one pod's limits may add up to. Unset allows none above a
-                      reservation.
+                    description: |-
+                      The most that the limits of one pod's containers may add up to, such as
+                      32Gi. A limit is set by the annotation limit.gpuquota.io/CONTAINER, and lets
+                      a container borrow spare memory above its reservation. If this field is
+                      unset, a pod's limits may add up to no more than its reservations.
                     maxLength: 32
                     nullable: true
                     x-kubernetes-int-or-string: true
@@ -282,19 +309,24 @@ spec:
                 type: object
               preemption:
                 default: Never
-                description: >-
-                  LowerPriority lets a queued pod have this quota's pods of lower priority
-                  evicted. Never does not.
+                description: |-
+                  Whether running pods are evicted to make room in this quota. With
+                  LowerPriority, a queued pod can have the quota's pods of lower priority
+                  evicted. With Never, it waits for them to end.
                 enum:
                 - Never
                 - LowerPriority
                 type: string
               selector:
-                description: The pods that the quota covers. Unset is every pod.
+                description: |-
+                  Selects the pods that the quota covers, by their labels. If unset, the quota
+                  covers every pod that asks for GPU memory.
                 nullable: true
                 properties:
                   matchExpressions:
-                    description: Conditions that its labels must all meet.
+                    description: |-
+                      Requirements that an object's labels must all meet in order for it to be
+                      selected.
                     items:
                       properties:
                         key:
@@ -306,7 +338,9 @@ spec:
                             rule: >-
                               self.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
                         operator:
-                          description: How the label relates to the values.
+                          description: |-
+                            In and NotIn compare the label's value with the listed values. Exists and
+                            DoesNotExist test only whether the label is present.
                           enum:
                           - In
                           - NotIn
@@ -314,7 +348,9 @@ spec:
                           - DoesNotExist
                           type: string
                         values:
-                          description: The values, for In and NotIn.
+                          description: |-
+                            The values to compare with. In and NotIn need at least one, and the other
+                            operators take none.
                           items:
                             maxLength: 63
                             type: string
@@ -342,7 +378,7 @@ spec:
                       x-kubernetes-validations:
                       - message: "must be one label value: letters, digits, '-', '_' and '.'"
                         rule: self.matches('^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$')
-                    description: Labels that it must all have.
+                    description: Labels that an object must all have in order to be selected.
                     maxProperties: 32
                     type: object
                     x-kubernetes-validations:
@@ -352,9 +388,11 @@ spec:
                         key.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                 type: object
               total:
-                description: >-
-                  The most that the pods' reservations may add up to. 0 admits nothing; unset is
-                  no bound.
+                description: |-
+                  The most GPU memory that the quota's pods may reserve together, such as
+                  40Gi. A pod that does not fit waits behind a scheduling gate. If unset there
+                  is no bound, and 0 admits no pod unless the quota is a cluster quota in a
+                  cohort.
                 maxLength: 32
                 nullable: true
                 x-kubernetes-int-or-string: true
@@ -383,7 +421,7 @@ spec:
               rule: "!(has(self.perPod) && has(self.perPod.max) && (type(self.perPod.max) == int || isQuantity(self.perPod.max)) && has(self.perPod) && has(self.perPod.maxLimit) && (type(self.perPod.maxLimit) == int || isQuantity(self.perPod.maxLimit))) || !(type(self.perPod.max) == int ? quantity('0').add(int(self.perPod.max)) : quantity(self.perPod.max)).isGreaterThan((type(self.perPod.maxLimit) == int ? quantity('0').add(int(self.perPod.maxLimit)) : quantity(self.perPod.maxLimit)))"
             - fieldPath: .overQuotaLimit
               message: >-
-                needs spec.cohort; name the cohort whose idle total it may use, or remove
+                needs spec.cohort; name the cohort whose unused quota it may use, or remove
                 overQuotaLimit
               rule: "!has(self.overQuotaLimit) || has(self.cohort)"
             - fieldPath: .cohort
@@ -392,32 +430,39 @@ spec:
                 cohort
               rule: "!has(self.cohort) || has(self.total)"
           status:
-            description: What the quota's pods hold and use. The operator writes it.
+            description: What the quota's pods reserve and use. The operator writes it.
             nullable: true
             properties:
               admitting:
-                description: >-
-                  Pods whose gate is about to be removed. They count, so that no other leader
-                  reuses the room.
+                description: |-
+                  For the operator's own use: the pods whose scheduling gate it is about to
+                  remove. They already count in the quota, so that a replica that takes over
+                  cannot give the same memory to other pods.
                 items:
                   properties:
                     avoidModels:
-                      description: The models that the pod is kept off.
+                      description: |-
+                        The GPU models that the pod is kept off, because their totals had no room
+                        for it.
                       items:
                         type: string
                       type: array
                     forCohort:
-                      description: The pod counts in another member of the cohort, and not in this quota.
+                      description: |-
+                        True if the pod counts in another quota of the same cohort, and not in this
+                        one.
                       type: boolean
                     maxGpuSize:
-                      description: For a pod that asks for a percentage, the largest GPU that it is charged for.
+                      description: |-
+                        For a pod that asks for gpuquota.io/memory-percent, the size of GPU that its
+                        quotas are charged for. The pod is kept off larger GPUs.
                       maxLength: 32
                       nullable: true
                       x-kubernetes-int-or-string: true
                     resourceVersion:
-                      description: >-
-                        The gate is removed only at this version of the pod, so any change to it voids
-                        the claim.
+                      description: |-
+                        The pod's resourceVersion. The operator removes the gate only from this
+                        version of the pod, so any change to the pod voids this entry.
                       maxLength: 64
                       type: string
                     uid:
@@ -431,9 +476,11 @@ spec:
                 maxItems: 1024
                 type: array
               conditions:
-                description: >-
-                  Ready; Exceeded, which says whether reservations are above the total; and
-                  Ineffective, while a setting seems to be a mistake.
+                description: |-
+                  Ready is False if the spec cannot be read. Exceeded is True while the pods
+                  reserve more than the quota allows, as after its total was lowered.
+                  Ineffective is present only while a setting looks like a mistake, such as a
+                  selector that matches no pod.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -485,21 +532,23 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               denied:
-                description: Allocations denied to the pods that count now.
+                description: |-
+                  How many GPU memory allocations have been denied to the pods that count in
+                  the quota now. The number falls when those pods end.
                 format: int64
                 nullable: true
                 type: integer
               models:
-                description: >-
-                  The same for each of spec.models. A pod that has no GPU yet counts under each
-                  that it might get.
+                description: |-
+                  The memory that is reserved under each entry of spec.models. A pod that has
+                  no GPU yet counts under every model that it might get.
                 items:
                   properties:
                     name:
-                      description: The model's name in the spec, in lower case.
+                      description: The name of the entry in spec.models, in lower case.
                       type: string
                     reserved:
-                      description: The sum of the reservations on it.
+                      description: The sum of the reservations that count under this model.
                       maxLength: 32
                       x-kubernetes-int-or-string: true
                   required:
@@ -509,32 +558,42 @@ spec:
                 maxItems: 8
                 type: array
               overQuota:
-                description: How far its reservations are above its total.
+                description: |-
+                  How far the pods' reservations are above spec.total, or 0 if they are within
+                  it.
                 maxLength: 32
                 nullable: true
                 x-kubernetes-int-or-string: true
               peak:
-                description: The highest use seen since the quota was created.
+                description: |-
+                  The highest use seen since the quota was created. It is the highest value of
+                  status.used, or one container's own peak if that was higher.
                 maxLength: 32
                 nullable: true
                 x-kubernetes-int-or-string: true
               pods:
-                description: How many pods count in the quota.
+                description: |-
+                  How many pods count in the quota. These are the admitted pods that have not
+                  ended, whether or not they run yet.
                 format: int64
                 nullable: true
                 type: integer
               queued:
-                description: How many selected pods wait behind the scheduling gate.
+                description: |-
+                  How many of the quota's pods are queued, waiting to be admitted. A pod that
+                  waits for another of its quotas is counted too.
                 format: int64
                 nullable: true
                 type: integer
               reserved:
-                description: The sum of the admitted pods' reservations.
+                description: |-
+                  The sum of the reservations of the pods that count in the quota. This is the
+                  figure that spec.total bounds.
                 maxLength: 32
                 nullable: true
                 x-kubernetes-int-or-string: true
               used:
-                description: What those pods use now, as measured on the GPUs.
+                description: The GPU memory that the quota's pods use now, as their nodes last reported.
                 maxLength: 32
                 nullable: true
                 x-kubernetes-int-or-string: true

@@ -17,17 +17,18 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          The GPU memory that one namespace reserved and used in one month. It outlives
-          the namespace. Read it with `kubectl gpuquota report`.
+          A ClusterGpuUsageRecord holds the GPU memory that one namespace reserved and
+          used in one month, and is kept when that namespace is deleted. Read it with
+          `kubectl gpuquota report`.
         properties:
           spec:
             description: One namespace's daily totals for one month. The operator writes them.
             properties:
               gaps:
                 default: []
-                description: >-
-                  The days of the month on which some usage went unseen, so that the totals may
-                  be too low.
+                description: |-
+                  The days of the month on which some usage was not recorded, for example
+                  because a node was lost. The totals of those days may be too low.
                 items:
                   format: int64
                   type: integer
@@ -37,15 +38,19 @@ spec:
                 description: The month in UTC, such as 2027-01.
                 type: string
               namespace:
-                description: The namespace's name.
+                description: The namespace whose usage this record holds.
                 type: string
               round:
-                description: The last round of counting that added to it, in seconds since 1970.
+                description: |-
+                  The last of the operator's periodic updates that added to this record, as a
+                  Unix time in seconds. It keeps an update from being applied twice.
                 format: int64
                 type: integer
               series:
                 default: []
-                description: One for each container of each workload, on each model of GPU.
+                description: |-
+                  The usage, with one entry for each container of each workload, on each GPU
+                  model and under each set of quotas.
                 items:
                   properties:
                     container:
@@ -53,12 +58,15 @@ spec:
                       maxLength: 63
                       type: string
                     days:
-                      description: >-
-                        For each day of the month, DAY:RESERVED,USED,LENT,UNMEASURED in MiB-seconds.
-                        Spaces part the days.
+                      description: |-
+                        The daily totals in MiB-seconds, separated by spaces, each as
+                        DAY:RESERVED,USED,LENT,UNMEASURED. For example, 2:61440,30720,0,0 means that
+                        on the 2nd, 1Gi was reserved for a minute and half of it was used. LENT is
+                        memory borrowed above the reservation, and UNMEASURED is the part of
+                        RESERVED and LENT during which use could not be read.
                       type: string
                     model:
-                      description: The name of the GPU's model.
+                      description: The GPU's product name.
                       maxLength: 320
                       type: string
                     quotas:
@@ -69,33 +77,38 @@ spec:
                       maxItems: 8
                       type: array
                     sizing:
-                      description: What `recommend` needs.
+                      description: |-
+                        The peak and sizes from which `kubectl gpuquota recommend` suggests a
+                        reservation.
                       properties:
                         gpus:
-                          description: The latest run's number of GPUs.
+                          description: How many GPUs the container had in its latest run.
                           format: int64
                           type: integer
                         limitBytes:
-                          description: The latest run's limit.
+                          description: The container's limit in its latest run.
                           format: int64
                           type: integer
                         peakBytes:
-                          description: >-
-                            The most that one run held, over all its GPUs. The container can raise this, so
-                            it is not for billing.
+                          description: |-
+                            The most memory that any one run of the container held, summed over its
+                            GPUs. The container could falsify this figure upwards, so do not bill by it.
                           format: int64
                           type: integer
                         refusedBytes:
-                          description: "Set where a run of the latest size was denied memory or killed: the size that it was refused, or 0."
+                          description: |-
+                            The size of an allocation that was denied, or 0 if the container was killed
+                            without a denial. It is absent if neither has happened with the latest
+                            reservation and limit.
                           format: int64
                           nullable: true
                           type: integer
                         reservedBytes:
-                          description: The latest run's reservation.
+                          description: The container's reservation in its latest run.
                           format: int64
                           type: integer
                         seconds:
-                          description: The length of the longest run.
+                          description: How long the container's longest run lasted.
                           format: int64
                           type: integer
                       required:
@@ -106,9 +119,10 @@ spec:
                       - seconds
                       type: object
                     workload:
-                      description: >-
-                        As kubectl names it, such as deployment/web. Small ones are merged as (other)
-                        where there are too many.
+                      description: |-
+                        The workload that owns the pod, as kubectl names it, such as deployment/web.
+                        If there are too many workloads, the smallest are merged under the name
+                        (other).
                       maxLength: 320
                       type: string
                   required:

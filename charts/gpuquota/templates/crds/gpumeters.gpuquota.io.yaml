@@ -24,19 +24,24 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          Carries one node's GPU usage from its agent to the operator. Only gpuquota's
-          own programs need it.
+          A GpuMeter carries one node's GPU usage from its agent to the operator, which
+          adds it to the usage records. It is for gpuquota's own use. To see the usage, run
+          `kubectl gpuquota report`.
         properties:
           spec:
-            description: What the agent has measured and the operator may not have counted yet.
+            description: |-
+              The usage that the agent has measured, and that the operator may not have
+              counted yet.
             properties:
               batches:
                 default: []
-                description: Usage that is ready to be counted. A batch never changes.
+                description: |-
+                  The usage that is ready to be counted. A batch never changes, and the agent
+                  removes it once the operator has counted it.
                 items:
                   properties:
                     entries:
-                      description: The usage.
+                      description: The usage, with one entry for each day, workload, container and GPU model.
                       items:
                         properties:
                           container:
@@ -44,26 +49,30 @@ spec:
                             maxLength: 63
                             type: string
                           day:
-                            description: The date in UTC.
+                            description: The date in UTC, such as 2027-01-31.
                             maxLength: 16
                             type: string
                           mibSeconds:
-                            description: Memory multiplied by time.
+                            description: The usage in MiB-seconds. For example, 1Gi for one minute is 61440.
                             properties:
                               lent:
-                                description: What the agent lent it above its reservation.
+                                description: The memory that the container borrowed above its reservation.
                                 format: int64
                                 type: integer
                               reserved:
-                                description: The reservation, or the whole of a GPU that was held exclusively.
+                                description: |-
+                                  The memory that was reserved for the container. A GPU that its pod held
+                                  exclusively counts whole.
                                 format: int64
                                 type: integer
                               unmeasured:
-                                description: The part of reserved and lent during which its use could not be measured.
+                                description: |-
+                                  The part of reserved and lent during which the container's use could not be
+                                  measured.
                                 format: int64
                                 type: integer
                               used:
-                                description: What the driver said that the container held.
+                                description: The memory that the container held, by the driver's count.
                                 format: int64
                                 type: integer
                             required:
@@ -73,7 +82,7 @@ spec:
                             - used
                             type: object
                           model:
-                            description: The name of the GPU's model.
+                            description: The GPU's product name.
                             maxLength: 320
                             type: string
                           namespace:
@@ -88,33 +97,38 @@ spec:
                             maxItems: 8
                             type: array
                           sizing:
-                            description: What `recommend` needs.
+                            description: |-
+                              The peak and sizes from which `kubectl gpuquota recommend` suggests a
+                              reservation.
                             properties:
                               gpus:
-                                description: The latest run's number of GPUs.
+                                description: How many GPUs the container had in its latest run.
                                 format: int64
                                 type: integer
                               limitBytes:
-                                description: The latest run's limit.
+                                description: The container's limit in its latest run.
                                 format: int64
                                 type: integer
                               peakBytes:
-                                description: >-
-                                  The most that one run held, over all its GPUs. The container can raise this, so
-                                  it is not for billing.
+                                description: |-
+                                  The most memory that any one run of the container held, summed over its
+                                  GPUs. The container could falsify this figure upwards, so do not bill by it.
                                 format: int64
                                 type: integer
                               refusedBytes:
-                                description: "Set where a run of the latest size was denied memory or killed: the size that it was refused, or 0."
+                                description: |-
+                                  The size of an allocation that was denied, or 0 if the container was killed
+                                  without a denial. It is absent if neither has happened with the latest
+                                  reservation and limit.
                                 format: int64
                                 nullable: true
                                 type: integer
                               reservedBytes:
-                                description: The latest run's reservation.
+                                description: The container's reservation in its latest run.
                                 format: int64
                                 type: integer
                               seconds:
-                                description: The length of the longest run.
+                                description: How long the container's longest run lasted.
                                 format: int64
                                 type: integer
                             required:
@@ -125,9 +139,10 @@ spec:
                             - seconds
                             type: object
                           workload:
-                            description: >-
-                              As kubectl names it, such as deployment/web. Small ones are merged as (other)
-                              where there are too many.
+                            description: |-
+                              The workload that owns the pod, as kubectl names it, such as deployment/web.
+                              If there are too many workloads, the smallest are merged under the name
+                              (other).
                             maxLength: 320
                             type: string
                         required:
@@ -143,11 +158,11 @@ spec:
                       type: array
                     gaps:
                       default: []
-                      description: Days on which some usage went unseen.
+                      description: The days on which some of a namespace's usage was not recorded.
                       items:
                         properties:
                           day:
-                            description: The date in UTC.
+                            description: The date in UTC, such as 2027-01-31.
                             maxLength: 16
                             type: string
                           namespace:
@@ -161,7 +176,7 @@ spec:
                       maxItems: 128
                       type: array
                     number:
-                      description: A meter's batches are numbered from 1.
+                      description: The batch's number. Each GpuMeter numbers its batches from 1.
                       format: int64
                       type: integer
                   required:
@@ -171,21 +186,24 @@ spec:
                 maxItems: 16
                 type: array
               node:
-                description: The node. It gets a new meter if its agent's state directory is lost.
+                description: |-
+                  The name of the node. A node gets a new GpuMeter if its agent's state
+                  directory is lost.
                 maxLength: 253
                 type: string
               open:
                 default: []
-                description: >-
-                  The namespaces whose usage was not all in a batch at that time. They have a gap
-                  if the meter ends here.
+                description: |-
+                  The namespaces that still had usage outside any batch when the agent last
+                  wrote this object. If the agent never writes again, their usage records mark
+                  that day as incomplete.
                 items:
                   maxLength: 63
                   type: string
                 maxItems: 1024
                 type: array
               published:
-                description: When the agent last wrote this.
+                description: When the agent last wrote this object.
                 format: date-time
                 type: string
             required:

@@ -35,21 +35,30 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A node's GPUs and what each container holds on them, as its agent reports.
+        description: >-
+          A GpuNode shows one node's GPUs, and what each container reserves and uses on
+          them. It has the name of its node, and gpuquota's agent on that node writes its
+          status.
         properties:
           spec:
-            description: What an administrator has decided about the node's GPUs.
+            description: An administrator's settings for the node's GPUs.
             properties:
               cordons:
                 additionalProperties:
                   properties:
                     reason:
-                      description: A note for other administrators, such as a ticket's number.
+                      description: |-
+                        Why the GPU is cordoned, such as a ticket number. It is only a note for
+                        other administrators.
                       maxLength: 200
                       nullable: true
                       type: string
                   type: object
-                description: The GPUs that take no new pods, by identity. Their running containers carry on.
+                description: |-
+                  The cordoned GPUs, which take no new pods while their running containers
+                  carry on. Each key is a GPU's id from status.gpus, in full or as `kubectl
+                  gpuquota nodes` shortens it. `kubectl gpuquota cordon` and `uncordon` edit
+                  this map.
                 maxProperties: 64
                 type: object
             type: object
@@ -58,7 +67,10 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: "Ready: whether the node has GPUs to offer, and why not."
+                description: |-
+                  Ready is True while at least one GPU takes new pods, and its message says
+                  why any others do not. It is Unknown while the operator gets no heartbeat
+                  from the agent, and the rest of the status is then out of date.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -114,25 +126,39 @@ spec:
                 items:
                   properties:
                     activityUnknown:
-                      description: The driver does not say whether it uses its GPUs, so it never counts as idle.
+                      description: |-
+                        True if the driver does not say whether the container uses its GPUs. Such a
+                        container never counts as idle.
                       type: boolean
                     allocations:
-                      description: Allocations granted. A change in this alone is not reported.
+                      description: |-
+                        How many allocations the container has made. A change in this count alone
+                        causes no new report, so it can lag.
                       format: int64
                       type: integer
                     container:
                       description: The container's name.
                       type: string
                     deallocations:
-                      description: Allocations freed. A change in this alone is not reported.
+                      description: |-
+                        How many allocations the container has freed. A change in this count alone
+                        causes no new report, so it can lag.
                       format: int64
                       type: integer
                     denied:
-                      description: Allocations denied at the limit.
+                      description: |-
+                        How many allocations gpuquota has denied, because they would have passed the
+                        container's limit or the GPU had no memory to spare for them. The program
+                        gets an out-of-memory error for each.
                       format: int64
                       type: integer
                     enforcement:
-                      description: The strongest layer that holds it to its grant, or why none does, from evidence.
+                      description: |-
+                        The strongest mechanism that the agent has seen holding the container to
+                        grantedBytes. Driver, Kernel and Limiter stop an allocation, while
+                        WatchdogOnly means that the container is killed afterwards. Nothing holds a
+                        container that is ReportOnly or NotManaged, and NoGpuUseYet means that it is
+                        too early to tell.
                       enum:
                       - NotManaged
                       - ReportOnly
@@ -143,17 +169,19 @@ spec:
                       - NoGpuUseYet
                       type: string
                     excess:
-                      description: >-
-                        What it holds above its grant, and keeps until a neighbour needs it. Absent if
-                        nothing.
+                      description: |-
+                        Memory that the driver took by itself, and that puts the container above its
+                        grant. The container may keep it until another container on the GPU needs
+                        it. It is absent if there is none, or if there is more than the chart value
+                        agent.excessAllowance tolerates.
                       nullable: true
                       properties:
                         bytes:
-                          description: How far it is above its grant, over all its GPUs.
+                          description: How far the container is above its grant, summed over its GPUs.
                           format: int64
                           type: integer
                         coveringLimitBytes:
-                          description: A limit that would cover what it holds now, over all its GPUs.
+                          description: A limit that would cover what the container holds now, summed over its GPUs.
                           format: int64
                           type: integer
                       required:
@@ -161,27 +189,34 @@ spec:
                       - coveringLimitBytes
                       type: object
                     gpuFault:
-                      description: What is wrong with one of its GPUs. Absent while they are healthy.
+                      description: |-
+                        What is wrong with one of the container's GPUs. It is absent while they are
+                        all healthy.
                       nullable: true
                       type: string
                     gpus:
                       default: []
-                      description: The identities of its GPUs.
+                      description: The ids of the container's GPUs, as in status.gpus.
                       items:
                         type: string
                       type: array
                     grantedBytes:
-                      description: "What it may hold now: its reservation and its loan."
+                      description: |-
+                        The container's grant, which is the memory that it may hold now: its
+                        reservation plus what it has borrowed.
                       format: int64
                       type: integer
                     hostBytes:
-                      description: "Pinned host memory: counted, not limited."
+                      description: |-
+                        The pinned host memory that the container holds. gpuquota counts it, but
+                        does not limit it.
                       format: int64
                       type: integer
                     idleSince:
-                      description: >-
-                        When it last used a GPU. Absent until it has been idle for the chart's
-                        agent.idleAfter.
+                      description: |-
+                        When the container last used a GPU. It is absent until the container has
+                        been idle for as long as the chart value agent.idleAfter, which is 5m by
+                        default.
                       format: date-time
                       nullable: true
                       type: string
@@ -190,16 +225,18 @@ spec:
                       nullable: true
                       properties:
                         askedBytes:
-                          description: The size asked for.
+                          description: The size of the allocation that was denied.
                           format: int64
                           type: integer
                         context:
-                          description: >-
-                            Whether it was for a CUDA context, which a process needs before it can allocate
-                            anything.
+                          description: |-
+                            True if the memory was for a CUDA context, which a process needs before it
+                            can allocate anything.
                           type: boolean
                         limitBytes:
-                          description: The limit on that GPU at the time.
+                          description: |-
+                            The container's grant on that GPU at the time. This is less than its limit
+                            if it could not borrow enough.
                           format: int64
                           type: integer
                       required:
@@ -207,21 +244,26 @@ spec:
                       - limitBytes
                       type: object
                     lastStop:
-                      description: The latest of those kills.
+                      description: The latest of the kills that stops counts.
                       nullable: true
                       properties:
                         cause:
-                          description: "OverLimit: it stayed above its grant. Reclaimed: another container needed what it held above its reservation."
+                          description: |-
+                            Why the container was killed. OverLimit means that it stayed above its
+                            grant. Reclaimed means that another container needed the memory that it held
+                            above its reservation.
                           enum:
                           - OverLimit
                           - Reclaimed
                           type: string
                         limitBytes:
-                          description: Its grant there, or for Reclaimed its reservation.
+                          description: |-
+                            The size that the container was above on that GPU: its grant for OverLimit,
+                            or its reservation for Reclaimed.
                           format: int64
                           type: integer
                         usedBytes:
-                          description: What it held on the GPU.
+                          description: The memory that the container held on the GPU concerned when it was killed.
                           format: int64
                           type: integer
                       required:
@@ -230,7 +272,11 @@ spec:
                       - usedBytes
                       type: object
                     layers:
-                      description: Every layer that holds it.
+                      description: |-
+                        Every mechanism that holds the container to grantedBytes. Driver and Kernel
+                        are cgroup limits, Limiter is the library that gpuquota preloads into the
+                        container, and Watchdog is the agent, which kills a container that stays
+                        above its grant.
                       items:
                         enum:
                         - Driver
@@ -240,18 +286,23 @@ spec:
                         type: string
                       type: array
                     limitBytes:
-                      description: "Its limit: the most that it may allocate up to."
+                      description: |-
+                        The container's limit: the most that it can be granted, summed over its
+                        GPUs. It equals the reservation unless the annotation
+                        limit.gpuquota.io/CONTAINER sets it.
                       format: int64
                       type: integer
                     namespace:
                       description: The pod's namespace.
                       type: string
                     overheadBytes:
-                      description: The part of its use that no allocation accounts for, such as contexts.
+                      description: |-
+                        The part of usedBytes that no allocation accounts for, such as the CUDA
+                        context that the driver makes for each process.
                       format: int64
                       type: integer
                     peakBytes:
-                      description: The most that it has held.
+                      description: The most GPU memory that the container has held.
                       format: int64
                       type: integer
                     pod:
@@ -261,28 +312,39 @@ spec:
                       description: The pod's UID.
                       type: string
                     reservedBytes:
-                      description: Its reservation, over all its GPUs.
+                      description: |-
+                        The container's reservation: the memory that is set aside for it, summed
+                        over its GPUs.
                       format: int64
                       type: integer
                     setupFault:
-                      description: GpuNotVisible or LimiterNotLoaded, from a look inside it when it last started.
+                      description: |-
+                        A problem that the agent found inside the container after it last started.
+                        GpuNotVisible means that its GPU's device node is missing. LimiterNotLoaded
+                        means that its programs did not load gpuquota's library.
                       nullable: true
                       type: string
                     stops:
                       default: 0
-                      description: How often the agent has killed it, or a container of its pod that has no grant.
+                      description: |-
+                        How many times the agent has killed the container. This includes kills of
+                        containers in the same pod that used a GPU without asking for GPU memory.
                       format: int64
                       type: integer
                     usedBytes:
-                      description: What it holds, overhead included.
+                      description: The GPU memory that the container holds now, including overheadBytes.
                       format: int64
                       type: integer
                     waiting:
-                      description: Why it may not start yet. Absent once its memory is there.
+                      description: |-
+                        Why the agent does not let the container start yet. It is absent once the
+                        container's memory has been set aside.
                       nullable: true
                       type: string
                     waitingCause:
-                      description: The same as one word, such as GpuMemoryBusy. Later releases may add words.
+                      description: |-
+                        The reason for waiting as one word for programs to match, such as
+                        GpuMemoryBusy. Later releases may add words.
                       nullable: true
                       type: string
                   required:
@@ -305,62 +367,72 @@ spec:
                 maxItems: 1024
                 type: array
               gpuCount:
-                description: How many GPUs were found.
+                description: How many GPUs the agent has found on the node.
                 format: int64
                 nullable: true
                 type: integer
               gpus:
-                description: >-
-                  The GPUs that were found. Those that are skipped are named in the Ready
-                  condition.
+                description: |-
+                  The GPUs that the agent has found. Any that it had to skip are named in the
+                  message of the Ready condition.
                 items:
                   properties:
                     exclusive:
-                      description: A pod has it to itself, so no other pod can have what is left.
+                      description: |-
+                        True while one pod has the GPU to itself, through the annotation
+                        gpuquota.io/exclusive. No other pod can then use the memory that is left.
                       type: boolean
                     healthy:
-                      description: Whether its driver answers and reports no fault.
+                      description: Whether the GPU's driver answers and reports no fault.
                       type: boolean
                     id:
                       description: The vendor's identity for the GPU, such as its UUID.
                       type: string
                     lentBytes:
-                      description: What containers have borrowed beyond their reservations.
+                      description: |-
+                        The memory that containers have borrowed on this GPU, above their
+                        reservations.
                       format: int64
                       type: integer
                     links:
-                      description: The identities of the GPUs that it reaches over NVLink.
+                      description: The ids of the GPUs that this GPU reaches over NVLink.
                       items:
                         type: string
                       maxItems: 64
                       type: array
                     model:
-                      description: The product's name.
+                      description: The GPU's product name, as its driver gives it.
                       type: string
                     reservedBytes:
-                      description: The sum of the reservations in force on it.
+                      description: The memory that is reserved for containers on this GPU.
                       format: int64
                       type: integer
                     totalBytes:
-                      description: Installed memory.
+                      description: The GPU's installed memory.
                       format: int64
                       type: integer
                     unavailable:
-                      description: Why it takes no new pods. Absent when it does.
+                      description: |-
+                        Why the GPU takes no new pods, for example because it is cordoned, excluded
+                        or unhealthy. It is absent while the GPU takes them.
                       nullable: true
                       type: string
                     unmanagedBytes:
-                      description: >-
-                        What processes outside gpuquota's pods hold. It is not offered, and they are
-                        never killed.
+                      description: |-
+                        The memory held by processes outside gpuquota's pods, such as a display
+                        server. gpuquota neither reserves nor lends it, and never kills those
+                        processes.
                       format: int64
                       type: integer
                     usableBytes:
-                      description: "Installed memory less the driver's own reserve: what pods can reserve. 0 if excluded."
+                      description: |-
+                        The installed memory, less what the driver keeps for itself. Pods can
+                        reserve this much, less unmanagedBytes. It is 0 for a GPU in the chart value
+                        agent.excludeGpus.
                       format: int64
                       type: integer
                     vendor:
-                      description: The vendor, in lower case.
+                      description: The GPU's vendor, such as nvidia, amd or intel.
                       type: string
                   required:
                   - healthy
@@ -376,9 +448,10 @@ spec:
                 maxItems: 64
                 type: array
               limiterProblem:
-                description: >-
-                  Why containers on this node cannot load the limiter, where the agent can tell
-                  in advance.
+                description: |-
+                  Why containers on this node cannot load the limiter, which is the library
+                  that denies allocations above a container's limit. It is absent unless the
+                  agent has found such a problem.
                 nullable: true
                 properties:
                   cause:
@@ -392,17 +465,23 @@ spec:
                 - fix
                 type: object
               nvidia:
-                description: How containers get this node's NVIDIA GPUs. Absent where it has none.
+                description: |-
+                  How containers are given this node's NVIDIA GPUs. It is absent if the node
+                  has none.
                 nullable: true
                 properties:
                   driverRoot:
-                    description: Where the driver is on the node.
+                    description: The directory on the node under which NVIDIA's driver is installed.
                     type: string
                   gpuAccess:
-                    description: The method in use, named as in the chart's gpuAccess.
+                    description: |-
+                      The method that gives containers their GPUs: env, volumeMounts, cdi or
+                      direct. The chart value gpuAccess describes each.
                     type: string
                   problem:
-                    description: Set where containers will probably not get their GPU.
+                    description: |-
+                      Why containers will probably not get their GPUs. It is absent if the agent
+                      sees no problem.
                     nullable: true
                     properties:
                       cause:
@@ -424,12 +503,12 @@ spec:
                 - reason
                 type: object
               reserved:
-                description: The sum of the reservations in force.
+                description: The GPU memory that is reserved for containers, over all the node's GPUs.
                 maxLength: 32
                 nullable: true
                 x-kubernetes-int-or-string: true
               usable:
-                description: The sum of the GPUs' usable memory.
+                description: The sum of usableBytes over the node's GPUs.
                 maxLength: 32
                 nullable: true
                 x-kubernetes-int-or-string: true

@@ -17,17 +17,22 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          Keeps the operator from counting any GPU usage twice. Do not edit or delete it
-          while the cluster has GpuMeters.
+          The GpuUsageJournal is the operator's record of which GpuMeter batches it has
+          counted. Do not edit or delete it while the cluster has GpuMeters, or some usage
+          may be counted twice.
         properties:
           spec:
-            description: How far the operator has counted.
+            description: |-
+              How far the operator has got in adding the GpuMeters' batches to the usage
+              records. It adds them in periodic updates, which are called rounds.
             properties:
               counted:
                 additionalProperties:
                   properties:
                     batch:
-                      description: The number of its last batch that is in the records.
+                      description: |-
+                        The number of the meter's last batch that has been added to the usage
+                        records.
                       format: int64
                       type: integer
                     round:
@@ -39,19 +44,21 @@ spec:
                   - round
                   type: object
                 default: {}
-                description: By meter, what finished rounds have counted.
+                description: For each GpuMeter by name, how far the finished rounds have counted.
                 type: object
               pending:
                 additionalProperties:
                   format: int64
                   type: integer
                 default: {}
-                description: By meter, the last batch of a round that has not finished.
+                description: |-
+                  For each GpuMeter by name, the number of the last batch that the unfinished
+                  round will count. It is empty between rounds.
                 type: object
               round:
-                description: >-
-                  When the latest round of counting began, in seconds since 1970. It never goes
-                  down.
+                description: |-
+                  When the latest round began, as a Unix time in seconds. It also identifies
+                  that round, and never goes down.
                 format: int64
                 type: integer
             required:
