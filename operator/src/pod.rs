@@ -38,6 +38,7 @@ pub(crate) struct GpuPod {
     pub choice: Option<Box<str>>,
     /// Only a pod that is ready spends a disruption budget.
     pub is_ready: bool,
+    /// That of its deletion once it is deleted, which need not be that of its spec.
     pub grace_period: Duration,
     /// When the grace period of its deletion ends.
     pub gone_by: Option<Timestamp>,
@@ -123,7 +124,9 @@ impl GpuPod {
             has_our_scheduler: spec.scheduler_name.as_deref() == Some(SCHEDULER_NAME),
             created: pod.creation_timestamp()?.0.into(),
         };
-        let grace = spec.termination_grace_period_seconds.unwrap_or_default();
+        let grace = (pod.metadata.deletion_grace_period_seconds)
+            .or(spec.termination_grace_period_seconds)
+            .unwrap_or_default();
         Some(Self {
             key: Key::of(pod),
             resource_version: pod.resource_version()?,

@@ -43,6 +43,7 @@ subset!(Metadata of ObjectMeta {
     generation: i64,
     creation_timestamp: Time,
     deletion_timestamp: Time,
+    deletion_grace_period_seconds: i64,
     labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
     owner_references: Vec<OwnerReference>,

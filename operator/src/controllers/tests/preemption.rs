@@ -161,6 +161,15 @@ async fn a_pod_with_an_endless_grace_period_is_not_waited_for() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_pod_that_was_just_deleted_with_a_long_grace_period_is_waited_for() {
+    let gone_by = Timestamp::now() + Duration::from_hours(2);
+    let deleted =
+        json!({"metadata": {"deletionTimestamp": gone_by, "deletionGracePeriodSeconds": 7200}});
+    let leaving = |server: &ApiServer| drop(server.put(PODS, &key("batch", "young"), &deleted));
+    assert_eq!(evicted_for(json!({}), leaving).await, ["young"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_victim_with_a_long_grace_period_has_an_hour_before_another_is_evicted() {
     for (minutes, expected) in [(55, vec!["young"]), (70, vec!["old", "young"])] {
         let server = ApiServer::with_node();
