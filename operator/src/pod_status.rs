@@ -199,22 +199,17 @@ impl Update {
                 .and_then(|count| count.parse().ok())
                 .unwrap_or(0)
         };
-        // A kill or a denial gives the grant on one GPU, which for a borrower can be under its limit.
-        let limit = Bytes::new(report.limit_bytes.get() / report.gpus.len().max(1) as u64);
         if let Some(Stop { cause, used_bytes: used, limit_bytes: allowed }) =
             report.last_stop.filter(|_| report.stops > known("killed"))
         {
             let (reason, note) = match cause {
-                StopCause::OverLimit => {
-                    let bound = match allowed < limit {
-                        true => format!("granted={allowed} limit={limit}"),
-                        false => format!("limit={allowed}"),
-                    };
-                    let note = format!(
-                        "killed container {container}, or a sidecar that counts in it, for using more GPU memory than it may: used={used} {bound}"
-                    );
-                    ("GpuMemoryLimitExceeded", note)
-                }
+                StopCause::OverLimit => (
+                    "GpuMemoryLimitExceeded",
+                    format!(
+                        "killed container {container}, or a sidecar that counts in it, for using {used} on one GPU: {}",
+                        allowance(report, allowed)
+                    ),
+                ),
                 StopCause::Reclaimed => (
                     "GpuMemoryReclaimed",
                     format!(
@@ -231,11 +226,7 @@ impl Update {
             self.event(EventType::Warning, reason, &format!("Kill {container}"), &note);
         }
         if let Some(denial) = report.last_denial.filter(|_| report.denied > known("denied")) {
-            let (asked, granted) = (denial.asked_bytes, denial.limit_bytes);
-            let bound = match granted < limit {
-                true => format!("its limit is {limit}, of which it had been granted {granted}"),
-                false => format!("its limit is {granted}"),
-            };
+            let (asked, bound) = (denial.asked_bytes, allowance(report, denial.limit_bytes));
             // `kubectl describe` prints events, but not the messages of conditions.
             let (action, purpose) = match denial.context {
                 true => (
@@ -354,6 +345,20 @@ fn was_stopped(report: &ContainerReport, cause: StopCause) -> bool {
 }
 
 /// Its reason and its text.
+/// What a container could hold on the GPU of a denial or a kill, where it had been `granted` this.
+fn allowance(report: &ContainerReport, granted: Bytes) -> String {
+    let gpus = report.gpus.len().max(1) as u64;
+    let limit = Bytes::new(report.limit_bytes.get() / gpus);
+    let each = if gpus > 1 { " on each GPU" } else { "" };
+    match granted {
+        Bytes::ZERO => "it has been granted nothing on that GPU".into(),
+        _ if granted < limit => {
+            format!("its limit is {limit}{each}, of which it had been granted {granted}")
+        }
+        _ => format!("its limit is {granted}{each}"),
+    }
+}
+
 fn setup_fault(report: &ContainerReport) -> Option<(&'static str, &'static str)> {
     match report.setup_fault? {
         Cause::GpuNotVisible => Some((
@@ -485,8 +490,9 @@ mod tests {
         };
         let events = update(&admitted("a", 4), None, &[borrower]).unwrap().events;
         let notes: Vec<_> = events.iter().filter_map(|event| event.note.as_deref()).collect();
-        assert!(notes[0].ends_with("used=6Gi granted=4Gi limit=12Gi"), "{notes:?}");
-        assert!(notes[1].contains("limit is 12Gi, of which it had been granted 4Gi"), "{notes:?}");
+        let bound = "its limit is 12Gi on each GPU, of which it had been granted 4Gi";
+        assert!(notes.len() == 2 && notes.iter().all(|note| note.contains(bound)), "{notes:?}");
+        assert_eq!(allowance(&report(1), Bytes::ZERO), "it has been granted nothing on that GPU");
     }
 
     #[test]

@@ -35,7 +35,10 @@ fn on_an_older_driver_the_watchdog_kills_within_five_seconds_and_spares_the_neig
     assert_eq!(exit_code(&space, "over"), 137);
     let tenths: u32 = space.kubectl("logs over --tail=1").succeeds().trim().parse().unwrap();
     assert!((10..=50).contains(&tenths), "killed after {tenths} tenths of a second");
-    assert_has(&space.wait_event("over", "GpuMemoryLimitExceeded"), "used=3372Mi limit=1Gi");
+    assert_has(
+        &space.wait_event("over", "GpuMemoryLimitExceeded"),
+        "3372Mi on one GPU: its limit is 1Gi",
+    );
     assert_has(&space.wait_condition("over", "Memory", "used=0"), "False OverLimit");
     space.wait_condition(
         "within",
@@ -114,7 +117,10 @@ fn a_debug_container_is_charged_to_its_pod_and_unmanaged_processes_are_only_repo
     space.wait_logs("a", "granted");
     let debug = json!({"spec": {"ephemeralContainers": [unlimited]}});
     space.kubectl("patch pod a --subresource=ephemeralcontainers -p").arg(debug).succeeds();
-    assert_has(&space.wait_event("a", "GpuMemoryLimitExceeded"), "used=13912Mi limit=4Gi");
+    assert_has(
+        &space.wait_event("a", "GpuMemoryLimitExceeded"),
+        "13912Mi on one GPU: its limit is 4Gi",
+    );
     wait_for(|| cluster::driver_count().concat(), |held| *held == [Bytes::mib(1324)]);
     space.kubectl("delete pod a").succeeds();
 
