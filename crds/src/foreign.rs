@@ -37,13 +37,13 @@ pub const TRANSLATED: [(&str, &str, Meaning); 15] = [
 const FAMILIES: [(&str, Option<&str>); 9] = [
     ("nvidia.com/gpu", Some("nvidia")),
     ("volcano.sh/vgpu", Some("nvidia")),
+    ("volcano.sh/gpu-", Some("nvidia")),
     ("aliyun.com/gpu", Some("nvidia")),
     ("amd.com/gpu", Some("amd")),
     ("gpu.intel.com/i915", Some("intel")),
     ("gpu.intel.com/xe", Some("intel")),
     ("nvidia.com/", None),
     ("gpu.intel.com/", None),
-    ("volcano.sh/gpu-", None),
 ];
 
 /// `None` for a name that is not translated.

@@ -82,7 +82,7 @@ webhooks:
         expression: >-
           [object.spec.?containers.orValue([]), object.spec.?initContainers.orValue([])].exists(list,
             list.exists(c, [c.?resources.?limits.orValue({})].exists(sizes,
-              sizes.exists(name, name.matches(r'^(nvidia\.com/|volcano\.sh/v)gpu') && sizes[name] == '0'))))
+              sizes.exists(name, name.matches(r'^(nvidia\.com/|volcano\.sh/v?)gpu') && sizes[name] == '0'))))
   # Nobody sees the warnings for a pod that a controller creates, so they are given for its template.
   - name: advice.gpuquota.io
     admissionReviewVersions: [v1]
