@@ -17,8 +17,8 @@ use crate::{
     workload::Workload,
 };
 
-/// About the most that a process's context takes on one GPU.
-const CONTEXT: Bytes = Bytes::mib(512);
+/// A process's context and the kernels that it loads, on one GPU. An H100's context alone is 524Mi.
+const CONTEXT: Bytes = Bytes::mib(768);
 
 pub(super) struct Sample {
     pub usage: Usage,

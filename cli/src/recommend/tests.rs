@@ -26,6 +26,7 @@ fn one_pods_figures_give_a_size() {
         ("used=1Gi peak=16Gi", Some("19712Mi"), Grow, &[]),
         ("used=14800Mi peak=14800Mi", None, Keep, &[Fills]),
         ("used=12588Mi peak=12688Mi", None, Keep, &[Fills]),
+        ("used=12828Mi peak=12828Mi", None, Keep, &[Fills]),
         ("used=0 peak=0", None, Keep, &[Idle]),
         ("used=20Gi peak=20Gi limit=32Gi", Some("24Gi"), Grow, &[Borrows]),
         ("used=1Gi peak=1Gi denied=1", Some("19712Mi"), Grow, &[Starved]),
