@@ -15,7 +15,7 @@ use crate::page::{Page, Screen, Table, plain};
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The output format
-    #[arg(short, long, value_enum, default_value_t = Output::Table)]
+    #[arg(short, long, value_enum, value_name = "FORMAT", default_value_t = Output::Table)]
     output: Output,
     /// Look for NVIDIA's driver under this directory, instead of on the library path
     #[arg(long, value_name = "DIR")]

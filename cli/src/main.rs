@@ -50,7 +50,7 @@ const COMPLETER: &str = "kubectl_complete-gpuquota";
 ///
 /// The commands devices, probe and run act on this machine, and need no cluster.
 #[derive(Parser)]
-#[command(name = "gpuquota", version, args_override_self = true, verbatim_doc_comment)]
+#[command(name = "gpuquota", version, args_override_self = true)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -64,24 +64,20 @@ enum Command {
     /// it may allocate. DENIED counts the allocations that gpuquota has refused.
     ///
     /// Example: kubectl gpuquota top -A --sort-by used
-    #[command(verbatim_doc_comment)]
     Top(top::Args),
     /// Show each GPU's health, and how much of its memory is reserved, used and free
     ///
     /// LENT is memory that containers have borrowed above their reservations. UNMANAGED is memory
     /// held by processes outside gpuquota's pods, such as a display server.
-    #[command(verbatim_doc_comment)]
     Nodes(nodes::Args),
     /// List the GPU pods that are waiting, and what each one waits for
     ///
     /// The pods that are nearest to running come first. They do not always start in that order,
     /// because pods of different quotas do not wait for each other.
-    #[command(verbatim_doc_comment)]
     Queue(queue::Args),
     /// Explain why a pod or workload waits, was denied memory or was killed, and what to change
     ///
     /// Example: kubectl gpuquota explain deploy/web
-    #[command(verbatim_doc_comment)]
     Explain(explain::Args),
     /// Change a running container's GPU memory limit, and wait until it takes effect
     ///
@@ -90,13 +86,13 @@ enum Command {
     /// reservation needs the quota's perPod.maxLimit.
     ///
     /// Example: kubectl gpuquota resize notebook 16Gi
-    #[command(verbatim_doc_comment)]
     Resize(resize::Args),
     /// Suggest how much GPU memory each workload should reserve, from its peak use
     ///
-    /// The suggestion is the highest peak plus the headroom, rounded up to a multiple of 256Mi on
-    /// each GPU. The command changes nothing.
-    #[command(verbatim_doc_comment)]
+    /// The suggestion starts from the highest peak, adds what was denied and the headroom, and is
+    /// rounded up to a multiple of 256Mi on each GPU. A reservation that is close to that is kept.
+    /// No size is suggested for a workload that uses no GPU, or that takes whatever it is given.
+    /// The command changes nothing.
     Recommend(recommend::Args),
     /// Report the GPU memory that was reserved, used and borrowed over a period, in GiB-hours
     ///
@@ -104,12 +100,10 @@ enum Command {
     /// UTC, so every day that the period touches counts in full.
     ///
     /// Example: kubectl gpuquota report --since 2027-01-01 --until 2027-02-01 -o csv
-    #[command(verbatim_doc_comment)]
     Report(report::Args),
     /// Keep new pods off one GPU, and leave its running pods alone
     ///
     /// Example: kubectl gpuquota cordon node-1 GPU-e28e9361 --reason "ticket 4711"
-    #[command(verbatim_doc_comment)]
     Cordon(cordon::Args),
     /// Let a cordoned GPU take pods again
     Uncordon(cordon::Target),
@@ -117,18 +111,15 @@ enum Command {
     ///
     /// The command waits while a PodDisruptionBudget forbids an eviction. The GPU stays cordoned
     /// until you run uncordon, even if the command fails.
-    #[command(verbatim_doc_comment)]
     Drain(drain::Args),
     /// Collect gpuquota's state and logs in an archive for a bug report
     ///
     /// The archive has no Secrets, and none of your workloads' environment variables or logs. It
     /// does have the names of namespaces, pods and nodes, so read it before you publish it.
-    #[command(verbatim_doc_comment)]
     Bundle(bundle::Args),
     /// Check the installation, and say how to fix each problem
     ///
     /// The command changes nothing. It exits with 1 if it finds a fault.
-    #[command(verbatim_doc_comment)]
     Doctor(doctor::Args),
     /// Stop gpuquota in a cluster, and clean up its nodes and waiting pods
     ///
@@ -137,7 +128,6 @@ enum Command {
     /// recreate, and lists the other waiting pods. Running pods and quotas are kept.
     ///
     /// By default, `helm uninstall` runs this command for you.
-    #[command(verbatim_doc_comment)]
     Uninstall(uninstall::Args),
     /// List this machine's GPUs and their health, without taking any of their memory
     Devices(devices::Args),
@@ -147,20 +137,18 @@ enum Command {
     /// memory.
     ///
     /// Example: gpuquota probe --allocate 3Gi --hold 60s
-    #[command(verbatim_doc_comment)]
     Probe(probe::Args),
     /// Run a command on this machine under a GPU memory limit, without Kubernetes
     ///
     /// The command and its child processes share the limit. An allocation that would pass it fails
-    /// with an out-of-memory error. gpuquota exits with the command's own exit status.
+    /// with an out-of-memory error. Statically linked and musl programs are not limited. gpuquota
+    /// exits with the command's own exit status.
     ///
     /// Example: gpuquota run --limit 2Gi -- python train.py
-    #[command(verbatim_doc_comment)]
     Run(run::Args),
     /// Print a shell completion script for `gpuquota`
     ///
-    /// Example: `source <(gpuquota completion bash)`
-    #[command(verbatim_doc_comment)]
+    /// Example: source <(gpuquota completion bash)
     Completion(completion::Args),
 }
 

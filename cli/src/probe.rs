@@ -24,7 +24,7 @@ pub(crate) struct Args {
     /// The GPU's vendor: nvidia, amd, intel or apple [default: that of the largest GPU]
     #[arg(long)]
     vendor: Option<Vendor>,
-    /// Which of that vendor's GPUs to use, counting from 0
+    /// Which of that vendor's GPUs to use, counting from 0; it needs --vendor
     #[arg(long, value_name = "INDEX", default_value_t = 0, requires = "vendor")]
     device: usize,
     /// Hold the allocated memory for this long, such as 60s, even if an allocation was denied

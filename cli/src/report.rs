@@ -24,11 +24,17 @@ pub(crate) struct Args {
     /// The start of the period: a time ago such as 7d, a date such as 2027-01-31, or RFC 3339
     #[arg(long, value_name = "TIME", default_value = "30d", value_parser = records::time)]
     since: Timestamp,
-    /// The end of the period, in the same forms; a date itself is left out [default: now]
+    /// The end of the period, in the same forms; with a date, the last day is the one before [default: now]
     #[arg(long, value_name = "TIME", value_parser = records::time)]
     until: Option<Timestamp>,
     /// What to group the rows by; separate several with commas, as in namespace,model
-    #[arg(long, value_enum, value_delimiter = ',', default_value = "namespace")]
+    #[arg(
+        long,
+        value_enum,
+        value_name = "GROUP",
+        value_delimiter = ',',
+        default_value = "namespace"
+    )]
     by: Vec<Dimension>,
     /// Report on every namespace, and fail if you may not read them all
     ///
