@@ -9,7 +9,8 @@ spec:
   ingress:
     # No selector can name a managed API server.
     - ports: [{port: webhook}]
-    - ports: [{port: health}]
+    # Some network plugins do not see the port names of a sidecar, such as the extender.
+    - ports: [{port: health}, {port: 8080}]
       {{- with .Values.networkPolicy.metricsFrom }}
       from: {{ toJson . }}
       {{- end }}

@@ -35,6 +35,11 @@ fn a_bad_value_is_refused_by_name() {
         ("operator.replica=3", "'replica' not allowed"),
         ("gpuAccess=CDI", "must be one of 'auto', 'env', 'volumeMounts', 'cdi', 'direct'"),
         ("operator.hostNetwork=true", "the kubelet uses port 10250"),
+        (
+            "operator.hostNetwork=true,operator.webhookPort=10260,agent.hostNetwork=true",
+            "set agent.healthPort",
+        ),
+        ("agent.updateStrategy.rollingUpdate.maxSurge=1", "remove maxSurge"),
         ("agent.stateDir=state", "/agent/stateDir"),
         ("nvidia.driverRoot=/", "set that to the driver's own directory"),
     ] {

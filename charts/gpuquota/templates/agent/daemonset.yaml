@@ -6,6 +6,9 @@
 {{- if and (eq .Values.gpuAccess "direct") (eq $driverRoot "/") -}}
 {{- fail "gpuAccess: direct mounts nvidia.driverRoot into every GPU pod, so set that to the driver's own directory, such as /home/kubernetes/bin/nvidia" -}}
 {{- end -}}
+{{- if not (has (((.Values.agent.updateStrategy).rollingUpdate).maxSurge | default 0 | toString) (list "0" "0%")) -}}
+{{- fail "agent.updateStrategy: two agents must not run on one node, so remove maxSurge" -}}
+{{- end -}}
 apiVersion: apps/v1
 kind: DaemonSet
 {{ include "gpuquota.metadata" $agent }}

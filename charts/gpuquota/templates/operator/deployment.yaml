@@ -6,6 +6,9 @@
 {{- if eq $webhookPort 10250 -}}
 {{- fail "operator.hostNetwork: the kubelet uses port 10250, so set operator.webhookPort to another port, such as 10260" -}}
 {{- end -}}
+{{- if and .Values.agent.hostNetwork (has (.Values.agent.healthPort | default 8080 | int) (list $healthPort $webhookPort)) -}}
+{{- fail "agent.hostNetwork and operator.hostNetwork: the two can share a node, so set agent.healthPort to a port that the operator does not use" -}}
+{{- end -}}
 {{- /* A new pod cannot share a node with an old one, and there may be no spare node. */ -}}
 {{- $strategy = $strategy | default (dict "rollingUpdate" (dict "maxSurge" 0 "maxUnavailable" 1)) -}}
 {{- end -}}
