@@ -19,6 +19,11 @@ pub(super) struct Agent {
     pub cluster: Arc<Cluster>,
 }
 
+pub(super) fn without_api_server() -> Client {
+    let no_server = tower::service_fn(|_| async { Err::<Response<Body>, _>("no API server") });
+    Client::new(no_server, "n")
+}
+
 impl Agent {
     /// As if an earlier agent had left `allocations`. It needs a runtime.
     pub(super) fn open(root: &Path, allocations: &[Allocation]) -> Self {
@@ -39,8 +44,7 @@ impl Agent {
         fs::write(&config.limiter, "").unwrap();
         let directory = StateDirectory::open(root, &config.limiter).unwrap();
         allocations.iter().for_each(|one| directory.create(one).unwrap());
-        let no_server = tower::service_fn(|_| async { Err::<Response<Body>, _>("no API server") });
-        let pods = Arc::new(Pods::new(Client::new(no_server, "n"), "n"));
+        let pods = Arc::new(Pods::new(without_api_server(), "n"));
         let service = Service::open(config, pods.budgets()).unwrap();
         service.tick(Reading::default(), Instant::now());
         Self { service, cluster: Cluster::new(pods).into() }

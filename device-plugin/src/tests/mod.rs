@@ -6,4 +6,5 @@ mod kubelet;
 mod loans;
 mod rules;
 mod scrapes;
+mod shutdown;
 mod world;
