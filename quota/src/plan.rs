@@ -224,7 +224,7 @@ impl<'a, P: Pod> Plan<'a, P> {
             Role::NotReady(cause, message) => Some((cause.clone(), message.clone())),
             _ if entry.turn == Turn::Claimed && entry.pods().any(has_two_claims) => Some((
                 Wait::QuotaFull,
-                "its quotas: two operator replicas chose different GPU models or sizes for it during a change of leader".into(),
+                "the quotas that two operator replicas claimed for it, with different GPU models or sizes, during a change of leader".into(),
             )),
             _ if entry.applicants.iter().any(awaits_size) => Some((
                 Wait::AwaitsGpus,

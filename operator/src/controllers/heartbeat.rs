@@ -44,7 +44,7 @@ pub(super) async fn reconcile(term: &Term, namespace: &str, node: String) -> kub
     let params = PatchParams::apply("gpuquota-operator").force();
     let nodes = Collection::of::<GpuNode>(&term.client, None);
     if found(nodes.patch_status(&node, &params, Patch::Apply(patch)).await)?.is_some() {
-        warn!(node, "the node's agent has fallen silent");
+        warn!(node, "the node's agent has stopped reporting");
     }
     Ok(())
 }
