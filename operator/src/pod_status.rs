@@ -206,7 +206,7 @@ impl Update {
                 StopCause::OverLimit => (
                     "GpuMemoryLimitExceeded",
                     format!(
-                        "killed container {container}, or a sidecar that counts in it, for using {used} on one GPU: {}",
+                        "killed container {container}, or a sidecar or debug container that counts in it, for using {used} on one GPU: {}",
                         allowance(report, allowed)
                     ),
                 ),

@@ -78,7 +78,7 @@ fn killed(case: &Case, usage: &Usage) -> Option<Explanation> {
             "Container {container} holds more than its limit of {limit}, and has not been killed."
         ),
         _ => format!(
-            "Container {container}, or a sidecar that counts in it, was killed {times} for staying \
+            "Container {container}, or a sidecar or debug container that counts in it, was killed {times} for staying \
              above its grant (its reservation plus any loan): it reached {peak} with a limit of {limit}."
         ),
     };
