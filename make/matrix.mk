@@ -1,6 +1,6 @@
 # The main end-to-end tests on other kinds of cluster. docs/internals/test-matrix.md describes them.
 
-MATRIX ?= oldest-kubernetes containerd2-crun
+MATRIX ?= oldest-kubernetes containerd2-crun cgroup-v2
 
 .PHONY: test-matrix
 
