@@ -344,7 +344,6 @@ fn was_stopped(report: &ContainerReport, cause: StopCause) -> bool {
     report.last_stop.is_some_and(|stop| stop.cause == cause)
 }
 
-/// Its reason and its text.
 /// What a container could hold on the GPU of a denial or a kill, where it had been `granted` this.
 fn allowance(report: &ContainerReport, granted: Bytes) -> String {
     let gpus = report.gpus.len().max(1) as u64;
@@ -359,6 +358,7 @@ fn allowance(report: &ContainerReport, granted: Bytes) -> String {
     }
 }
 
+/// Its reason and its text.
 fn setup_fault(report: &ContainerReport) -> Option<(&'static str, &'static str)> {
     match report.setup_fault? {
         Cause::GpuNotVisible => Some((
