@@ -139,13 +139,12 @@ impl Drop for Space {
         if !thread::panicking() && OPEN.get() == 0 {
             // So every test also shows that nothing is left behind.
             for node in ["node-1", "node-2"] {
+                // The files first: a pod that has only just started is in no report yet.
+                let files = || cluster::on_node(node, "ls /var/lib/gpuquota/containers").succeeds();
+                wait_for(files, String::is_empty);
                 wait_for(
                     || cluster::gpu_node(node),
                     |node| items(&node["status"]["containers"]).is_empty(),
-                );
-                assert_eq!(
-                    cluster::on_node(node, "ls /var/lib/gpuquota/containers").succeeds(),
-                    ""
                 );
             }
         }
