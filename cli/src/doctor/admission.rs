@@ -18,7 +18,8 @@ pub(super) const RESOURCES: [&str; 7] = [
     "gpuusagerecords",
 ];
 const POLICIES: [&str; 2] = ["gpuquota-pods", "gpuquota-agent"];
-const POD_WEBHOOK: &str = "pods.gpuquota.io";
+/// Those without which a GPU pod is in no quota.
+const POD_WEBHOOKS: [&str; 2] = ["compat.gpuquota.io", "pods.gpuquota.io"];
 /// How the name of any of our webhooks ends, as the API server quotes it.
 const WEBHOOK: &str = ".gpuquota.io\"";
 
@@ -55,7 +56,8 @@ pub(super) fn webhook(seen: &Observed) -> Outcome {
     }
     let hooks = seen.webhook.iter().flatten().flat_map(|all| all.webhooks.iter().flatten());
     let open = hooks.filter(|hook| {
-        hook.name == POD_WEBHOOK && hook.failure_policy.as_deref() == Some("Ignore")
+        POD_WEBHOOKS.contains(&hook.name.as_str())
+            && hook.failure_policy.as_deref() == Some("Ignore")
     });
     let fails_open = Finding::fault(
         "failurePolicy is Ignore, so GPU pods skip their quotas while the operator is down",

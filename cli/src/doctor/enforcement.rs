@@ -32,7 +32,8 @@ pub(super) fn switches(seen: &Observed) -> Outcome {
 pub(super) fn pods(seen: &Observed) -> Outcome {
     let pods = read(&seen.pods)?;
     let with = |wanted: &'static str| {
-        pods.iter().filter(move |(_, reason)| reason == wanted).map(|(name, _)| name.clone())
+        let found = pods.iter().filter(move |pod| pod.enforcement == wanted);
+        found.map(|pod| format!("{}/{}", pod.namespace, pod.name))
     };
     let troubles = [
         Finding::fault(

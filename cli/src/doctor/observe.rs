@@ -63,13 +63,22 @@ pub(super) struct Observed {
     pub nodes: Seen<BTreeMap<String, Node>>,
     pub gpu_nodes: Seen<BTreeMap<String, NodeStatus>>,
     pub kills_stopped: Seen<bool>,
-    /// Each unfinished GPU pod, with the reason of its `Enforced` condition.
-    pub pods: Seen<Vec<(String, String)>>,
+    /// Those that have not finished.
+    pub pods: Seen<Vec<GpuPod>>,
     /// Untyped, so that one that cannot be read is reported and not fatal.
     pub quotas: Seen<Vec<DynamicObject>>,
     /// Each one's labels.
     pub namespaces: Seen<BTreeMap<String, BTreeMap<String, String>>>,
     pub resource_quotas: Seen<Vec<ResourceQuota>>,
+}
+
+#[derive(Clone)]
+pub(super) struct GpuPod {
+    pub namespace: String,
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
+    /// The reason of its `Enforced` condition.
+    pub enforcement: String,
 }
 
 /// A Deployment whose replicas elect a leader.
@@ -127,7 +136,7 @@ pub(super) async fn cluster(
             let name = node.name_any();
             Some((name, NodeStatus { containers: Vec::new(), ..node.status? }))
         }),
-        reader.all(|pod: Pod| enforcement(&pod)),
+        reader.all(|pod: Pod| gpu_pod(&pod)),
     );
     let created = dry_run.as_ref().ok().and_then(Pod::creation_timestamp);
     let agent_label = format!("{}={}", AGENT_LABEL.0, AGENT_LABEL.1);
@@ -170,14 +179,14 @@ pub(super) async fn cluster(
     })
 }
 
-/// The label decides, since the operator may be down and so not have said.
-fn enforcement(pod: &Pod) -> Option<(String, String)> {
+fn gpu_pod(pod: &Pod) -> Option<GpuPod> {
+    // The label decides, since the operator may be down and so not have said.
     let reason = match pod.labels().contains_key(MANAGED_LABEL) {
         true => reason(pod, ENFORCED_CONDITION).unwrap_or_default(),
         false => "NotManaged",
     };
-    let usage = Usage::of(pod).pop().filter(|_| !is_finished(pod))?;
-    Some((format!("{}/{}", usage.namespace, usage.pod), reason.into()))
+    let Usage { namespace, pod: name, .. } = Usage::of(pod).pop().filter(|_| !is_finished(pod))?;
+    Some(GpuPod { namespace, name, labels: pod.labels().clone(), enforcement: reason.into() })
 }
 
 struct Reader<'a> {

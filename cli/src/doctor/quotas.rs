@@ -1,6 +1,6 @@
 //! Checks that quotas bind as their owners would assume. Pure.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gpuquota_crds::{
     foreign::{self, Meaning},
@@ -18,7 +18,7 @@ use serde_json::json;
 
 use super::{
     finding::{Finding, Outcome, or_ok},
-    observe::{Observed, read},
+    observe::{GpuPod, Observed, read},
 };
 use crate::page::count;
 
@@ -55,26 +55,16 @@ pub(super) fn conditions(seen: &Observed) -> Outcome {
 
 pub(super) fn coverage(seen: &Observed) -> Outcome {
     let namespaces = read(&seen.namespaces)?;
-    let quotas = read(&seen.quotas)?;
-    let spans = |quota: &DynamicObject, name: &str| match quota.namespace() {
-        Some(own) => own == name,
-        None => {
-            let selector =
-                LabelSelector::deserialize(&quota.data["spec"]["namespaceSelector"]).ok();
-            let selector = selector.and_then(|selector| Selector::try_from(selector).ok());
-            selector
-                .zip(namespaces.get(name))
-                .is_some_and(|(selector, labels)| selector.matches(labels))
-        }
+    let budgets: Vec<_> = read(&seen.quotas)?.iter().filter_map(Budget::of).collect();
+    let is_unbounded = |pod: &&GpuPod| {
+        !budgets.iter().any(|budget| budget.covers(pod, namespaces.get(&pod.namespace)))
     };
-    let has_none = |name: &str| !quotas.iter().any(|quota| spans(quota, name));
-    let with_pods = read(&seen.pods)?.iter().filter_map(|(pod, _)| Some(pod.split_once('/')?.0));
-    let unbounded = with_pods.collect::<BTreeSet<_>>().into_iter().filter(|name| has_none(name));
+    let pods = read(&seen.pods)?.iter().filter(is_unbounded);
     let unbounded = Finding::warning(
-        "a namespace has GPU pods and no quota, so it can take every GPU",
-        "give it a GpuMemoryQuota, or make a ClusterGpuMemoryQuota whose namespaceSelector is {}",
+        "a namespace has GPU pods that no enforcing quota with a total selects, so gpuquota lets them take every GPU",
+        "give it a GpuMemoryQuota with spec.total, or make a ClusterGpuMemoryQuota whose namespaceSelector is {}",
     )
-    .of(unbounded.map(Into::into));
+    .of(pods.map(|pod| pod.namespace.clone()).collect::<BTreeSet<_>>());
 
     let gpus = read(&seen.gpu_nodes)?.values().flat_map(|node| &node.gpus);
     let largest = gpus.map(|gpu| gpu.usable_bytes).max().unwrap_or_default();
@@ -89,8 +79,37 @@ pub(super) fn coverage(seen: &Observed) -> Outcome {
         .filter(|old| old.namespace().is_some_and(|it| translates(&it)));
     or_ok(
         [unbounded].into_iter().chain(old.map(|old| replacement(old, largest))),
-        "each namespace with GPU pods has a quota",
+        "each GPU pod counts against a quota's total",
     )
+}
+
+/// A quota that is enforced and has a total.
+struct Budget {
+    /// `None` for a cluster quota.
+    namespace: Option<String>,
+    namespaces: Selector,
+    pods: Selector,
+}
+
+impl Budget {
+    fn of(quota: &DynamicObject) -> Option<Self> {
+        let spec = &quota.data["spec"];
+        let selector = |field: &str| {
+            let written = Option::<LabelSelector>::deserialize(&spec[field]).ok()?;
+            Selector::try_from(written.unwrap_or_default()).ok()
+        };
+        let (namespaces, pods) = (selector("namespaceSelector")?, selector("selector")?);
+        let is_binding = spec["mode"] != "Audit" && !spec["total"].is_null();
+        is_binding.then(|| Self { namespace: quota.namespace(), namespaces, pods })
+    }
+
+    fn covers(&self, pod: &GpuPod, namespace_labels: Option<&BTreeMap<String, String>>) -> bool {
+        let spans = match &self.namespace {
+            Some(own) => *own == pod.namespace,
+            None => namespace_labels.is_some_and(|labels| self.namespaces.matches(labels)),
+        };
+        spans && self.pods.matches(&pod.labels)
+    }
 }
 
 /// A number of GPUs counts as that many of the largest. Of several bounds, the tightest holds.

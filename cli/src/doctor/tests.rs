@@ -3,7 +3,10 @@ use gpuquota_size::Bytes;
 use k8s_openapi::{api::core::v1::Node, jiff::SignedDuration};
 use serde_json::{Value, json};
 
-use super::{observe::Server, *};
+use super::{
+    observe::{GpuPod, Server},
+    *,
+};
 use crate::{
     cluster::Failure,
     fixtures::{CREATED, gpu_node, object, pod, set_ready},
@@ -30,6 +33,12 @@ fn operator(flag: &str, ready: i32) -> Server {
 
 fn scheduler(tag: &str) -> Server {
     server(json!({"name": "kube-scheduler", "image": format!("host:5000/kube-scheduler:{tag}")}), 2)
+}
+
+fn gpu_pod(enforcement: &str) -> GpuPod {
+    let (namespace, name, labels) =
+        ("team".into(), "a".into(), [("app".into(), "a".into())].into());
+    GpuPod { namespace, name, labels, enforcement: enforcement.into() }
 }
 
 fn healthy() -> Observed {
@@ -61,9 +70,9 @@ fn healthy() -> Observed {
         nodes: Ok([("node-1".into(), object(node))].into()),
         gpu_nodes: Ok([("node-1".into(), gpu_node("node-1", |_| ()).status.unwrap())].into()),
         kills_stopped: Ok(false),
-        pods: Ok(vec![("team/a".into(), "Limiter".into())]),
+        pods: Ok(vec![gpu_pod("Limiter")]),
         quotas: Ok(vec![object(
-            json!({"metadata": {"name": "all"}, "spec": {"namespaceSelector": {"matchLabels": {"a": "b"}}}}),
+            json!({"metadata": {"name": "all"}, "spec": {"total": "8Gi", "namespaceSelector": {"matchLabels": {"a": "b"}}}}),
         )]),
         namespaces: Ok([("team".into(), [("a".into(), "b".into())].into())].into()),
         resource_quotas: Ok(vec![object(json!({
@@ -241,13 +250,35 @@ fn weakened_enforcement_is_named() {
             .unwrap()
             .insert("gpuquota.io/mode".into(), "report-only".into());
     });
-    finds("Fault pods", "and 2 more", |seen| {
-        seen.pods = Ok(vec![("team/a".into(), "NotManaged".into()); 7])
-    });
+    finds("Fault pods", "and 2 more", |seen| seen.pods = Ok(vec![gpu_pod("NotManaged"); 7]));
     let status =
         json!({"conditions": [{"type": "Ready", "status": "False", "message": "spec.total: bad"}]});
-    let quota = json!({"metadata": {"namespace": "team", "name": "q"}, "status": status});
+    let metadata = json!({"namespace": "team", "name": "q"});
+    let quota = json!({"metadata": metadata, "spec": {"total": "bad"}, "status": status});
     finds("Fault quotas", "team/q: spec.total: bad", |seen| seen.quotas = Ok(vec![object(quota)]));
+}
+
+#[test]
+fn only_an_enforced_total_that_selects_the_pod_bounds_it() {
+    let selecting = |app| json!({"total": "8Gi", "selector": {"matchLabels": {"app": app}}});
+    for (expected, spec) in [
+        ("", selecting("a")),
+        ("Warning namespaces", selecting("b")),
+        ("Warning namespaces", json!({"total": "8Gi", "mode": "Audit"})),
+        ("Warning namespaces", json!({"perPod": {"max": "8Gi"}})),
+    ] {
+        let quota = json!({"metadata": {"namespace": "team", "name": "q"}, "spec": spec});
+        finds(expected, "", |seen| seen.quotas = Ok(vec![object(quota)]));
+    }
+}
+
+#[test]
+fn a_webhook_that_quotas_depend_on_must_not_fail_open() {
+    for (expected, name) in [("Fault webhook", "pods"), ("Fault webhook", "compat"), ("", "advice")]
+    {
+        let hook = json!({"name": format!("{name}.gpuquota.io"), "failurePolicy": "Ignore"});
+        finds(expected, "", |seen| seen.webhook = Ok(Some(object(json!({"webhooks": [hook]})))));
+    }
 }
 
 #[test]
