@@ -18,7 +18,6 @@ use crate::{
     cordon::{self, Target},
     output::print,
     page::{clean, count},
-    workload::Workload,
 };
 
 const POLL: Duration = Duration::from_secs(1);
@@ -57,7 +56,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         say(format!("{} left on it", count(pods.len(), "pod")))?;
         let staying = || pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none());
-        let bare: Vec<_> = staying().filter(|pod| Workload::of(pod).is_bare()).map(name).collect();
+        let bare: Vec<_> = staying().filter(|pod| !has_controller(pod)).map(name).collect();
         if !args.force && !bare.is_empty() {
             bail!(
                 "no controller would replace {}: add --force to evict such pods too; the GPU stays cordoned",
@@ -73,6 +72,10 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         sleep(POLL).await;
     }
+}
+
+fn has_controller(pod: &Pod) -> bool {
+    pod.owner_references().iter().any(|owner| owner.controller == Some(true))
 }
 
 fn name(pod: &Pod) -> String {
@@ -110,5 +113,17 @@ async fn evict(cluster: &Cluster, pod: &Pod) -> anyhow::Result<String> {
             bail!("cannot evict pod {}: {failure}", name(pod))
         }
         _ => Ok(format!("evicting pod {}", name(pod))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::pod;
+
+    #[test]
+    fn a_controller_may_itself_be_a_pod_as_a_spark_driver_is() {
+        let pods = [pod("a", "1Gi"), pod("a", "1Gi").owner("Pod", "driver")];
+        assert_eq!(pods.map(|pod| has_controller(&pod.build())), [false, true]);
     }
 }
