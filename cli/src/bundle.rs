@@ -151,7 +151,7 @@ impl Bundle<'_> {
             let unpacked = GzDecoder::new(packed.0.as_slice()).take(MAX_RELEASE_BYTES);
             let release: Value = serde_json::from_reader(std::io::BufReader::new(unpacked)).ok()?;
             (release["chart"]["metadata"]["name"] == "gpuquota")
-                .then(|| format!("{:#}\n", release["config"]))
+                .then(|| format!("{:#}\n", redact::values(&release["config"])))
         };
         let found = self.cluster.list(&api, params, values).await?.pop();
         found.context("Helm has no record of a release; the workloads' flags show the settings")

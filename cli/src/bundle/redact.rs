@@ -46,6 +46,16 @@ pub(super) fn own(object: &Value) -> Value {
     kept
 }
 
+/// The chart's values, without the labels and annotations that they put on gpuquota's pods.
+pub(super) fn values(set: &Value) -> Value {
+    let Some(fields) = set.as_object() else { return set.clone() };
+    let kept = fields.iter().map(|(name, value)| match name.as_str() {
+        "commonLabels" | "podLabels" | "podAnnotations" => (name, ours(value).into()),
+        _ => (name, values(value)),
+    });
+    kept.collect()
+}
+
 /// `None` for a node that has none of our labels.
 pub(super) fn node(node: &Value) -> Option<Value> {
     (!ours(&node["metadata"]["labels"]).is_empty()).then(|| {
@@ -112,6 +122,12 @@ pub(super) fn event(event: &Value, own_namespace: &str) -> Option<Value> {
 mod tests {
     use super::*;
     use crate::fixtures;
+
+    #[test]
+    fn other_systems_settings_are_left_out_of_the_values() {
+        let agent = |annotations| json!({"agent": {"podAnnotations": annotations, "dmem": true}});
+        assert_eq!(values(&agent(json!({"vault/token": "hunter2"}))), agent(json!({})));
+    }
 
     #[test]
     fn a_workloads_own_text_is_left_out_and_our_figures_stay() {
