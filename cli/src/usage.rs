@@ -44,6 +44,9 @@ pub(crate) struct Usage {
     pub idle_since: Option<Time>,
     /// The driver does not say whether it uses its GPUs.
     pub activity_unknown: bool,
+    /// What it asks for of each GPU, until it has GPUs and so a size.
+    #[serde(skip)]
+    pub unsized_percent: Option<u8>,
     /// The size of the last denied allocation.
     #[serde(skip)]
     pub asked: Option<Bytes>,
@@ -163,6 +166,7 @@ impl Usage {
                 .collect(),
             idle_since: text("idle-since").and_then(|time| time.parse().ok()).map(Time),
             activity_unknown: text("activity").is_some(),
+            unsized_percent: share.percent.filter(|_| reserved == Bytes::ZERO),
             asked: size("asked"),
             overhead: size("overhead"),
             host: size("host"),

@@ -5,10 +5,12 @@ use std::{
     fs,
     io::{BufRead, BufReader, Write},
     net::TcpListener,
-    process::Command,
+    process::{Command, Stdio},
     thread,
+    time::Duration,
 };
 
+use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -131,4 +133,33 @@ fn a_long_list_is_read_in_pages() {
         json!({"metadata": {"continue": next}, "items": [pod]})
     });
     Home::new().with("paged", &server).prints("paged", "top --no-headers", 0, "Pending\nsecond");
+}
+
+#[test]
+fn a_watch_shows_a_pod_that_has_become_idle_for_long_enough_while_nothing_changed() {
+    let server = serve(|request| {
+        if request.contains("watch=true") {
+            // Silence, and in the end a refusal so that a failing test ends too.
+            thread::sleep(Duration::from_mins(2));
+            return failure(403, "no more");
+        }
+        let message = format!("container=main used=0 idle-since={}", Timestamp::now());
+        let container =
+            json!({"name": "main", "resources": {"limits": {"gpuquota.io/memory": "1Gi"}}});
+        let pod = json!({
+            "metadata": {"name": "sleeper"},
+            "spec": {"containers": [container]},
+            "status": {"conditions": [{"type": "gpuquota.io/Memory", "status": "True", "message": message}]},
+        });
+        json!({"metadata": {"resourceVersion": "1"}, "items": [pod]})
+    });
+    let home = Home::new().with("quiet", &server);
+    let mut command = Command::new(env!("CARGO_BIN_EXE_gpuquota"));
+    command.env_clear().env("KUBECONFIG", home.0.path().join("quiet")).stdout(Stdio::piped());
+    let mut watch = command.args(["top", "--watch", "--idle", "5s"]).spawn().unwrap();
+    let mut lines = BufReader::new(watch.stdout.take().unwrap()).lines().map_while(Result::ok);
+    let was_shown = lines.any(|line| line.starts_with("sleeper "));
+    watch.kill().unwrap();
+    watch.wait().unwrap();
+    assert!(was_shown);
 }

@@ -103,8 +103,8 @@ pub(crate) fn table(
     table.column("USAGE", |row| usage_bar(row, screen));
     table.column("USED", |row| known(row.used_bytes));
     table.column("PEAK", |row| known(row.peak_bytes));
-    table.column("RESERVED", |row| plain(row.reserved_bytes));
-    table.column("LIMIT", |row| plain(row.limit_bytes));
+    table.column("RESERVED", |row| size_or_percent(row, row.reserved_bytes));
+    table.column("LIMIT", |row| size_or_percent(row, row.limit_bytes));
     table.column("DENIED", |row| plain(row.denied));
     table.column("STATUS", |row| match row.outcome {
         Some(Outcome::Succeeded) => Tone::Faint.on("Succeeded"),
@@ -130,6 +130,10 @@ pub(crate) fn table(
         });
     }
     table
+}
+
+fn size_or_percent(row: &Usage, size: Bytes) -> Text {
+    row.unsized_percent.map_or_else(|| plain(size), |percent| plain(format!("{percent}%")))
 }
 
 /// The whole bar is the container's limit, or its use where that is more.
@@ -183,6 +187,19 @@ queued  main       -                 -     -     8Gi       8Gi    0       Queued
 small   main       ####------------  1Gi   3Gi   4Gi       4Gi    2       AllocationDenied
 ";
         assert_eq!(drawn(&Args::default()), expected);
+    }
+
+    #[test]
+    fn a_percentage_is_shown_until_it_has_a_size() {
+        let limits = serde_json::json!({"gpuquota.io/memory-percent": "50"});
+        let half = pod("half", "1Gi").set("spec containers 0 resources limits", limits);
+        let placed = half.clone().memory("WithinLimit", "used=0 reserved=8Gi limit=8Gi");
+        for (pod, expected) in [(half, " 50%       50% "), (placed, " 8Gi       8Gi ")] {
+            let args = Args { no_headers: true, ..Args::default() };
+            let drawn =
+                args.page(&Usage::of(&pod.build()), Screen::default()).draw(Screen::default());
+            assert!(drawn.contains(expected), "{drawn}");
+        }
     }
 
     #[test]

@@ -13,7 +13,7 @@ use kube::runtime::{
     WatchStreamExt,
     watcher::{self, Event},
 };
-use tokio::time::{MissedTickBehavior, interval};
+use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use super::view::{Args, KIND};
 use crate::{
@@ -24,6 +24,8 @@ use crate::{
 };
 
 const FRAME: Duration = Duration::from_millis(500);
+/// Idle times grow while no pod changes.
+const REFRESH: Duration = Duration::from_secs(10);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 /// Ends only with an error: a refusal, or a closed pipe.
@@ -46,6 +48,10 @@ pub(super) async fn follow(args: &Args, when_empty: &str) -> anyhow::Result<Exit
     loop {
         let event = tokio::select! {
             event = events.next() => event.context("the watch ended")?,
+            () = sleep(REFRESH), if shown.is_some() && !changed => {
+                changed = true;
+                continue;
+            }
             _ = frames.tick(), if changed => {
                 let frame = frame(args, &pods, when_empty)?;
                 if shown.as_ref() != Some(&frame) {
