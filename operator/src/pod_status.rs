@@ -277,9 +277,12 @@ impl Update {
             }
             _ => {}
         }
-        if let Some(cause) = report.waiting.as_ref().filter(|_| is_new_reason) {
-            let note = format!("container {container} waits: {cause}");
-            self.event(EventType::Warning, WAITING, &format!("Start {container}"), &note);
+        let cause = report.waiting_cause.map(|cause| cause.to_string());
+        let is_new_cause = cause.as_deref() != usage_message::value(old, container, "waiting");
+        if let Some(why) = report.waiting.as_ref().filter(|_| is_new_reason || is_new_cause) {
+            let note = format!("container {container} waits: {why}");
+            let after = cause.map(|cause| format!(" after {cause}")).unwrap_or_default();
+            self.event(EventType::Warning, WAITING, &format!("Start {container}{after}"), &note);
         }
     }
 
@@ -512,6 +515,21 @@ mod tests {
         let pod = written(admitted("a", 4), None, &over(1000, 5));
         let events = |reports: [_; 1]| update(&pod, None, &reports).unwrap().events.len();
         assert_eq!([events(over(1010, 5)), events(over(2000, 6))], [0, 1]);
+    }
+
+    #[test]
+    fn a_container_that_waits_for_something_else_gets_an_event_of_its_own() {
+        let waits = |cause: Cause, used| {
+            let waiting = Some(format!("for {cause}"));
+            [ContainerReport { waiting, waiting_cause: Some(cause), ..report(used) }]
+        };
+        let busy = |used| waits(Cause::GpuMemoryBusy, used);
+        let first = update(&admitted("a", 4), None, &busy(0)).unwrap().events;
+        let pod = written(admitted("a", 4), None, &busy(0));
+        assert!(update(&pod, None, &busy(1)).unwrap().events.is_empty());
+        let second = update(&pod, None, &waits(Cause::Cordoned, 0)).unwrap().events;
+        assert_eq!(second[0].note.as_deref(), Some("container main waits: for Cordoned"));
+        assert_ne!(first[0].action, second[0].action);
     }
 
     #[test]
