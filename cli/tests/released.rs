@@ -14,7 +14,7 @@ use std::{
 use serde_json::{Value, json};
 
 /// Sentences for people, and what goes by the clock. These need only keep their type.
-const MAY_CHANGE: [&str; 4] = ["cause", "fixes", "observedSeconds", "flags"];
+const MAY_CHANGE: [&str; 5] = ["cause", "fixes", "observedSeconds", "waitedSeconds", "flags"];
 
 fn read(release: &Path, name: &str) -> Vec<Value> {
     serde_json::from_slice(&fs::read(release.join(format!("{name}.json"))).unwrap()).unwrap()
@@ -35,7 +35,7 @@ fn answer(release: &Path, target: &str) -> Value {
             let resources = ["gpumemoryquotas", "gpunodes"].map(resource);
             json!({"groupVersion": "gpuquota.io/v1alpha1", "resources": resources})
         }
-        [kind @ ("pods" | "events" | "gpunodes" | "gpumemoryquotas" | "leases"), ..] => {
+        [kind, ..] if release.join(format!("{kind}.json")).exists() => {
             let items: Vec<_> = read(release, kind).into_iter().filter(is_selected).collect();
             json!({"metadata": {}, "items": items})
         }

@@ -3,7 +3,11 @@
 
 use std::{collections::BTreeMap, fs, path::PathBuf};
 
-use gpuquota_crds::{GpuMemoryQuota, GpuNode, record, usage_message};
+use gpuquota_crds::{
+    ClusterGpuMemoryQuota, GpuMemoryQuota, GpuNode,
+    accounting::{ClusterGpuUsageRecord, GpuMeter, GpuUsageJournal, GpuUsageRecord},
+    record, usage_message,
+};
 use gpuquota_size::Bytes;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
@@ -36,10 +40,20 @@ fn without_nulls(value: Value) -> Value {
     }
 }
 
+/// A release has no file for a kind that came after it.
 fn assert_written_back<T: Serialize + DeserializeOwned>(file: &str) {
-    for stored in releases().into_iter().flat_map(|release| read::<Value>(release.join(file))) {
+    let paths = releases().into_iter().map(|release| release.join(file));
+    let all: Vec<Value> = paths.filter(|path| path.exists()).flat_map(read).collect();
+    assert!(!all.is_empty(), "no release has {file}");
+    for mut stored in all {
         let object: T = serde_json::from_value(stored.clone()).unwrap();
-        assert!(stored["status"].is_object());
+        // This default is not written, and the API server fills it in again.
+        stored["spec"]
+            .as_object_mut()
+            .unwrap()
+            .retain(|name, it| name != "preemption" || it != "Never");
+        let has_no_status = file.contains("usage") || file.contains("meters");
+        assert!(has_no_status || stored["status"].is_object());
         assert_eq!(without_nulls(serde_json::to_value(object).unwrap()), without_nulls(stored));
     }
 }
@@ -47,6 +61,15 @@ fn assert_written_back<T: Serialize + DeserializeOwned>(file: &str) {
 #[test]
 fn quotas_are_written_back_the_same() {
     assert_written_back::<GpuMemoryQuota>("gpumemoryquotas.json");
+    assert_written_back::<ClusterGpuMemoryQuota>("clustergpumemoryquotas.json");
+}
+
+#[test]
+fn usage_totals_are_written_back_the_same() {
+    assert_written_back::<GpuMeter>("gpumeters.json");
+    assert_written_back::<GpuUsageJournal>("gpuusagejournals.json");
+    assert_written_back::<ClusterGpuUsageRecord>("clustergpuusagerecords.json");
+    assert_written_back::<GpuUsageRecord>("gpuusagerecords.json");
 }
 
 #[test]
@@ -100,8 +123,8 @@ fn pods_conditions_are_read_as_their_nodes_figures() {
         let nodes = read::<GpuNode>(release.join("gpunodes.json"));
         let reports = nodes.into_iter().flat_map(|node| node.status.unwrap().containers);
         for mut report in reports.filter(|report| report.waiting.is_none()) {
-            // The message has gained a key for it.
-            report.last_denial = None;
+            // The message of 0.2.0 has no key for it.
+            report.last_denial.take_if(|_| release.ends_with("0.2.0"));
             let pod = pods.iter().find(|pod| pod.name_any() == report.pod).unwrap();
             let mut conditions = pod.status.iter().flat_map(|status| &status.conditions).flatten();
             let memory = conditions.find(|one| one.type_ == "gpuquota.io/Memory").unwrap();

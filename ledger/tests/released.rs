@@ -15,6 +15,9 @@ use gpuquota_ledger::{
 };
 use serde_json::{Value, json};
 
+/// The part of a context that the limiter charges and NVML does not list. Reports go by NVML.
+const UNLISTED: u64 = 6 << 20;
+
 #[test]
 fn every_containers_files_open_whole() {
     let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/upgrade/fixtures");
@@ -31,7 +34,9 @@ fn every_containers_files_open_whole() {
             let reports = node["status"]["containers"].as_array().unwrap();
             for report in reports.iter().filter(|report| report["enforcement"] == "Limiter") {
                 let folder = format!("{}_{}", text(&report["podUid"]), text(&report["container"]));
-                assert_opens(&root.path().join("containers").join(folder), report);
+                let is_nvidia = name == "node-1";
+                let unlisted = if is_nvidia && !release.ends_with("0.2.0") { UNLISTED } else { 0 };
+                assert_opens(&root.path().join("containers").join(folder), report, unlisted);
                 opened += 1;
             }
         }
@@ -43,7 +48,7 @@ fn text(value: &Value) -> &str {
     value.as_str().unwrap()
 }
 
-fn assert_opens(path: &Path, report: &Value) {
+fn assert_opens(path: &Path, report: &Value, unlisted: u64) {
     let folder = Folder::new(path);
     let alive = revive_the_first_process(&folder);
     let usage = folder.usage().unwrap();
@@ -57,9 +62,9 @@ fn assert_opens(path: &Path, report: &Value) {
         "gpus": [gpu.identity],
         "limitBytes": member.limit(GpuIndex::at(0)),
         "grantedBytes": gpu.grant.get(),
-        "usedBytes": usage.used().ceil_mib().get(),
+        "usedBytes": usage.used().ceil_mib().get() - unlisted,
         "peakBytes": usage.peak.ceil_mib().get(),
-        "overheadBytes": usage.overhead().ceil_mib().get(),
+        "overheadBytes": usage.overhead().ceil_mib().get() - unlisted,
         "hostBytes": usage.host.ceil_mib().get(),
         "allocations": usage.allocations,
         "deallocations": usage.deallocations,
@@ -82,10 +87,15 @@ fn assert_opens(path: &Path, report: &Value) {
     assert_eq!(folder.repair().unwrap(), Repair::Sound);
 }
 
-/// Holds the first slot's life lock. Each recorded container had one process left, in that slot.
+/// Holds the life locks of the first slot and of the open files that follow it. Each recorded
+/// container had one process left, in that slot.
 fn revive_the_first_process(folder: &Folder) -> File {
     let ledger = File::options().write(true).open(folder.ledger_path()).unwrap();
-    let lock = libc::flock { l_type: 1, l_whence: 0, l_start: 0, l_len: 2, l_pid: 0 };
+    let words = fs::read(folder.ledger_path()).unwrap();
+    let is_a_file = |slot: &usize| words[4096 + 64 * slot + 32] != 0;
+    let slots = 1 + (1..).take_while(is_a_file).count();
+    let l_len = (2 * slots).try_into().unwrap();
+    let lock = libc::flock { l_type: 1, l_whence: 0, l_start: 0, l_len, l_pid: 0 };
     #[allow(unsafe_code, reason = "the standard library has no such locks")]
     // SAFETY: the command takes a pointer to a `flock`, and keeps nothing.
     let locked = unsafe { libc::fcntl(ledger.as_raw_fd(), libc::F_OFD_SETLK, &lock) };

@@ -260,7 +260,10 @@ fn grant_on(grants: &[(String, Bytes)], gpu: &str) -> Bytes {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::state::{Files, fixtures::allocation};
+    use crate::{
+        host::meter_file::MeterFile,
+        state::{Files, fixtures::allocation},
+    };
 
     fn open(root: &Path) -> StateDirectory {
         fs::write(root.join("built.so"), "one").unwrap();
@@ -281,7 +284,13 @@ mod tests {
     }
 
     #[test]
-    fn the_directories_that_0_2_0_wrote_open_whole() {
+    fn the_directories_that_each_release_wrote_open_whole() {
+        let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/upgrade/fixtures");
+        let releases = fs::read_dir(fixtures).unwrap().map(|entry| entry.unwrap().path());
+        assert!(releases.inspect(|release| assert_opens_whole(release)).count() > 0);
+    }
+
+    fn assert_opens_whole(release: &Path) {
         use serde_json::Value;
         let json = |path: &Path| serde_json::from_slice::<Value>(&fs::read(path).unwrap()).unwrap();
         // Takes them off the disk, so that only what is written back can be found again.
@@ -302,14 +311,9 @@ mod tests {
         let mut all = Vec::new();
         for node in ["node-1", "node-2"] {
             let root = tempfile::tempdir().unwrap();
-            let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/upgrade/fixtures/0.2.0");
             let mut tar = std::process::Command::new("tar");
-            tar.args([
-                "--extract",
-                "--no-same-owner",
-                "--file",
-                &format!("{fixtures}/{node}.tar.gz"),
-            ]);
+            tar.args(["--extract", "--no-same-owner", "--file"]);
+            tar.arg(release.join(format!("{node}.tar.gz")));
             assert!(tar.current_dir(&root).status().unwrap().success());
 
             let directory = open(root.path());
@@ -327,6 +331,13 @@ mod tests {
                 }
             }
             all.extend(loaded);
+
+            // That release kept no meter.
+            if !release.ends_with("0.2.0") {
+                let stored = json(&root.path().join("meter.json"));
+                let meter = MeterFile::in_directory(root.path()).load();
+                assert_eq!(serde_json::to_value(meter).unwrap(), stored);
+            }
         }
         let of = |pod: &str| all.iter().find(|one| one.pod == pod).unwrap();
         let has_loan = |one: &Allocation| one.held_on(&one.gpus[0]) > one.per_gpu;

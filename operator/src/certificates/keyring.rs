@@ -108,10 +108,19 @@ mod tests {
     }
 
     #[test]
-    fn the_secret_that_0_2_0_wrote_opens_whole() {
-        let secrets = include_str!("../../../tests/upgrade/fixtures/0.2.0/secrets.json");
+    fn the_secret_that_each_release_wrote_opens_whole() {
+        let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/upgrade/fixtures");
+        let releases: Vec<_> =
+            std::fs::read_dir(fixtures).unwrap().map(|it| it.unwrap().path()).collect();
+        assert!(!releases.is_empty());
+        for release in releases {
+            assert_opens_whole(&std::fs::read(release.join("secrets.json")).unwrap());
+        }
+    }
+
+    fn assert_opens_whole(secrets: &[u8]) {
         let [secret]: [k8s_openapi::api::core::v1::Secret; 1] =
-            serde_json::from_str(secrets).unwrap();
+            serde_json::from_slice(secrets).unwrap();
         let stored = &secret.data.unwrap()[super::super::SECRET_KEY].0;
         let expected: serde_json::Value = serde_json::from_slice(stored).unwrap();
         assert!(expected["certificates"][0]["keyPem"].is_string());

@@ -15,6 +15,12 @@ use crate::harness::{
 };
 
 const NODES: [&str; 2] = ["node-1", "node-2"];
+const RECORDS: &str = "clustergpuusagerecords";
+/// Release 0.2.0 has none of these.
+const TEAM_KINDS: [&str; 5] =
+    ["clustergpumemoryquotas", "gpumeters", "gpuusagejournals", RECORDS, "gpuusagerecords"];
+/// In place of the present, so that a command gives the same answer on any later day.
+const FAR_FUTURE: &str = "9000-01-01";
 
 /// Adds, for the while, pods that fill the fields which are mostly empty. `gpu` is one of `node-1`'s.
 pub(super) fn record(space: &Space, gpu: &str) {
@@ -23,6 +29,11 @@ pub(super) fn record(space: &Space, gpu: &str) {
     fs::create_dir(&folder).unwrap();
 
     kubectl("create priorityclass urgent --value=100").succeeds();
+    let has_teams = kubectl("get crds --output=name").succeeds().contains(RECORDS);
+    if has_teams {
+        space.create(&[cluster_quota(space)]);
+        wait_for(|| space.get("gpuusagerecords"), |list| !items(&list["items"]).is_empty());
+    }
     let lowered = Tenant::borrower("lowered".into()).on("nvidia", gpu).manifest;
     space.create(&[with(lowered, "metadata.labels", Value::Null), job_that_is_killed(gpu)]);
     space.wait_logs("lowered", "granted: ");
@@ -31,14 +42,14 @@ pub(super) fn record(space: &Space, gpu: &str) {
     wait_for(reports, |reports| reports.iter().any(|one| one["stops"] == 1));
     with_state_directory_full("node-1", || {
         space.create(&[on_gpu(pod("unmade", "1Gi", "exec sleep 1d"), gpu)]);
-        space.wait_event("unmade", "cannot write its state folder");
+        space.wait_event("unmade", "cannot write its state");
         space.wait_condition("unmade", "Memory", "False WaitingForGpuMemory");
         // The files and the objects are to tell of one moment.
         wait_for(
             || {
-                let before = figures(space);
-                copy_all(space, &folder);
-                before == figures(space)
+                let before = figures(space, has_teams);
+                copy_all(space, &folder, has_teams);
+                before == figures(space, has_teams)
             },
             |&stood_still| stood_still,
         );
@@ -46,6 +57,27 @@ pub(super) fn record(space: &Space, gpu: &str) {
     space.kubectl("delete job killed --cascade=foreground").succeeds();
     space.kubectl("delete pod lowered unmade").succeeds();
     kubectl("delete priorityclass urgent").succeeds();
+    if has_teams {
+        kubectl("delete clustergpumemoryquota team").succeeds();
+    }
+}
+
+/// It has room for every pod.
+fn cluster_quota(space: &Space) -> Value {
+    json!({
+        "apiVersion": "gpuquota.io/v1alpha1",
+        "kind": "ClusterGpuMemoryQuota",
+        "metadata": {"name": "team"},
+        "spec": {
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": space.name}},
+            "total": "100Gi",
+            "cohort": "all",
+            "overQuotaLimit": "10Gi",
+            "perPod": {"maxLimit": "100Gi"},
+            "preemption": "LowerPriority",
+            "idleTimeout": "8h",
+        },
+    })
 }
 
 /// The watchdog kills one container, and the other keeps the pod running.
@@ -66,11 +98,12 @@ fn job_that_is_killed(gpu: &str) -> Value {
     })
 }
 
-fn figures(space: &Space) -> (Vec<Value>, Vec<Value>) {
-    (reports(), space.pods().iter().map(|pod| pod["status"]["conditions"].clone()).collect())
+fn figures(space: &Space, has_teams: bool) -> (Vec<Value>, Vec<Value>, Option<Value>) {
+    let conditions = space.pods().iter().map(|pod| pod["status"]["conditions"].clone()).collect();
+    (reports(), conditions, has_teams.then(|| space.get(RECORDS)["items"].take()))
 }
 
-fn copy_all(space: &Space, folder: &Path) {
+fn copy_all(space: &Space, folder: &Path, has_teams: bool) {
     let write = |name: &str, document: Value| {
         let text = serde_json::to_string_pretty(&document).unwrap() + "\n";
         let repository = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap();
@@ -86,6 +119,9 @@ fn copy_all(space: &Space, folder: &Path) {
     write("gpumemoryquotas", list(space.kubectl("get gmq")));
     write("gpunodes", list(kubectl("get gpunodes")));
     write("pods", list(space.kubectl("get pods")));
+    for kind in TEAM_KINDS.into_iter().filter(|_| has_teams) {
+        write(kind, list(space.kubectl("get").arg(kind)));
+    }
     let is_a_warning_or_ours =
         |event: &Value| event["type"] == "Warning" || text(&event["reason"]).starts_with("Gpu");
     write("events", only(list(space.kubectl("get events")), is_a_warning_or_ours));
@@ -97,7 +133,15 @@ fn copy_all(space: &Space, folder: &Path) {
     let killed = text(&items(&killed["items"])[0]["metadata"]["name"]);
     let explain =
         ["reserved-nvidia", "first-amd", "waiter", killed].map(|pod| format!("explain {pod}"));
-    let commands = ["top", "nodes", "recommend"].map(String::from).into_iter().chain(explain);
+    let others = match has_teams {
+        true => vec![
+            "queue".into(),
+            format!("recommend --since {FAR_FUTURE}"),
+            format!("report --since 2020-01-01 --until {FAR_FUTURE} --by workload,quota,model"),
+        ],
+        false => vec!["recommend".into()],
+    };
+    let commands = ["top", "nodes"].map(String::from).into_iter().chain(others).chain(explain);
     let answer = |command: String| {
         let words = format!("{command} -n {} -o json", space.name);
         json!({"arguments": words, "output": Build::LastRelease.plugin(&words).json()})
