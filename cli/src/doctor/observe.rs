@@ -1,6 +1,6 @@
 //! All that the checks read. Its one request that is not a read is a dry run, which stores nothing.
 
-use std::{collections::BTreeMap, fmt::Debug};
+use std::{collections::BTreeMap, fmt::Debug, time::Duration};
 
 use gpuquota_crds::{
     ClusterGpuMemoryQuota, GpuMemoryQuota, GpuNode,
@@ -29,6 +29,7 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 use serde_json::json;
+use tokio::time::{Instant, sleep};
 
 use crate::{
     cluster::{Cluster, Failure},
@@ -38,6 +39,8 @@ use crate::{
 
 pub(super) const OPERATOR: &str = "gpuquota-operator";
 const USUAL_NAMESPACE: &str = "gpuquota-system";
+/// A standby looks at the Lease again within its length, which is 15 seconds.
+const HANDOVER: Duration = Duration::from_secs(20);
 
 pub(super) type Seen<T> = Result<T, Failure>;
 
@@ -85,6 +88,21 @@ pub(super) struct GpuPod {
 pub(super) struct Server {
     pub deployment: Seen<Option<Deployment>>,
     pub lease: Seen<Option<Lease>>,
+}
+
+impl Server {
+    fn is_between_leaders(&self) -> bool {
+        let (Ok(Some(deployment)), Ok(Some(lease))) = (&self.deployment, &self.lease) else {
+            return false;
+        };
+        deployment.status.as_ref().and_then(|status| status.ready_replicas) > Some(0)
+            && !has_holder(lease)
+    }
+}
+
+pub(super) fn has_holder(lease: &Lease) -> bool {
+    let holder = lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_ref());
+    holder.is_some_and(|name| !name.is_empty())
 }
 
 /// For `?`, which cannot move a failure out of what was observed.
@@ -221,8 +239,16 @@ impl Reader<'_> {
             .await
     }
 
+    /// Waits for a ready replica to take a Lease that the last leader has given up, as in an upgrade.
     async fn server(&self, name: &str) -> Server {
-        Server { deployment: self.own(name).await, lease: self.own(name).await }
+        let start = Instant::now();
+        loop {
+            let server = Server { deployment: self.own(name).await, lease: self.own(name).await };
+            if !server.is_between_leaders() || start.elapsed() > HANDOVER {
+                return server;
+            }
+            sleep(Duration::from_secs(1)).await;
+        }
     }
 
     /// In gpuquota's namespace, which tenants' rules do not cover, or else in the user's own.

@@ -13,7 +13,7 @@ use kube::ResourceExt;
 
 use super::{
     finding::{Finding, Outcome, REAPPLY, Verdict, or_ok},
-    observe::{Observed, Server, read, template},
+    observe::{Observed, Server, has_holder, read, template},
 };
 use crate::{
     cluster::Failure,
@@ -116,8 +116,7 @@ fn elected(
 }
 
 fn is_held(lease: &Lease, seen: &Observed) -> bool {
-    let holder = lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_ref());
-    holder.is_some_and(|name| !name.is_empty()) && is_fresh(lease, seen)
+    has_holder(lease) && is_fresh(lease, seen)
 }
 
 fn is_fresh(lease: &Lease, seen: &Observed) -> bool {

@@ -98,3 +98,12 @@ fn doctor_finds_a_missing_runtime_class() {
     );
     wait_for_text("RuntimeClass \"absent\" not found", || cluster::try_gpu_pod().output());
 }
+
+#[test]
+fn doctor_waits_for_the_next_leader_when_the_operator_is_replaced() {
+    wait_until_well();
+    cluster::system("rollout restart deployment/gpuquota-operator").succeeds();
+    cluster::system("rollout status deployment/gpuquota-operator").succeeds();
+    assert_has(&gpuquota("doctor").output(), "\n0 faults");
+    cluster::wait_until_settled();
+}
