@@ -149,12 +149,14 @@ impl Driver {
         if !gpus.iter().any(|gpu| matches!(gpu, Ok(_) | Err(UnifiedGpuError::Unsupported { .. }))) {
             // A driver that was reloaded answers only to a new handle, and the old one goes first.
             self.inventory = Err(String::new());
+            let mut not_found = None;
             if self.vendor.conventions().runtime.is_some() {
                 self.config.nvidia_driver_root = self.platform.driver_as_seen();
+                not_found = self.platform.searched_in_vain();
             }
             self.inventory = Inventory::open_vendor(self.vendor, &self.config)
                 .map(Arc::new)
-                .map_err(|error| error.to_string());
+                .map_err(|error| not_found.unwrap_or_else(|| error.to_string()));
             gpus = self.inventory.as_deref().map(Inventory::gpus).unwrap_or_default();
         }
         self.read_links(gpus.iter().flatten().collect());

@@ -79,6 +79,18 @@ impl Settings {
         })
     }
 
+    /// Where the search has looked, by the node's own paths, if it has found nothing.
+    pub(crate) fn searched_in_vain(&self) -> Option<String> {
+        let is_named = self.nvidia_driver_root.is_some() || self.nvidia_driver_dir.is_some();
+        let node = self.node().filter(|_| !is_named)?;
+        self.driver(&node).is_none().then(|| {
+            format!(
+                "NVIDIA's driver is in none of {}; if the node has it elsewhere, set the chart's nvidia.driverRoot",
+                USUAL_ROOTS.join(", ")
+            )
+        })
+    }
+
     pub(super) fn driver(&self, node: &NodeRoot) -> Option<Driver> {
         let status = node.read(OPERATOR_STATUS).unwrap_or_default();
         let stated =

@@ -48,6 +48,7 @@ fn logs_of_a_pod(space: &Space, name: &str) -> String {
 fn each_platforms_layout_gets_the_method_that_works_there() {
     let gpu = text(&status()["gpus"][0]["id"]).to_owned();
     let _values = cluster::Values::set("gpuAccess=auto,nvidia.driverRoot=auto");
+    wait_for_text("set the chart's nvidia.driverRoot", || status()["conditions"].to_string());
     let by_variable = format!("visible={gpu}\n");
     for (platform, root, method, expected) in [
         ("gpu-operator", "/run/nvidia/driver", "cdi", LIMITED),
