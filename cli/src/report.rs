@@ -89,7 +89,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
             ));
         }
         Err(failure) if failure.is_forbidden() => {
-            return Err(anyhow!("{failure}: name a namespace of yours with -n, and leave out -A"));
+            let more = if args.all_namespaces { ", and leave out -A" } else { "" };
+            return Err(anyhow!("{failure}: name a namespace of yours with -n{more}"));
         }
         outcome => outcome?,
     }
@@ -103,7 +104,10 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Some(Format::Yaml) => Some(output::Format::Yaml),
         None => None,
     };
-    let when_empty = format!("No GPU usage is recorded from {} to {}.", period.first, period.last);
+    let when_empty = format!(
+        "No GPU usage is recorded from {} to {}. By default, new usage can take ten minutes to appear.",
+        period.first, period.last
+    );
     Output { format }
         .show("UsageReport", &report.rows, &when_empty, |_| view::page(&report, headings))?;
     Ok(ExitCode::SUCCESS)

@@ -50,7 +50,7 @@ pub(super) fn own(object: &Value) -> Value {
 pub(super) fn values(set: &Value) -> Value {
     let Some(fields) = set.as_object() else { return set.clone() };
     let kept = fields.iter().map(|(name, value)| match name.as_str() {
-        "commonLabels" | "podLabels" | "podAnnotations" => (name, ours(value).into()),
+        "commonLabels" | "podLabels" | "podAnnotations" => (name, "(left out)".into()),
         _ => (name, values(value)),
     });
     kept.collect()
@@ -126,7 +126,7 @@ mod tests {
     #[test]
     fn other_systems_settings_are_left_out_of_the_values() {
         let agent = |annotations| json!({"agent": {"podAnnotations": annotations, "dmem": true}});
-        assert_eq!(values(&agent(json!({"vault/token": "hunter2"}))), agent(json!({})));
+        assert_eq!(values(&agent(json!({"vault/token": "hunter2"}))), agent(json!("(left out)")));
     }
 
     #[test]

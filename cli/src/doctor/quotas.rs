@@ -62,7 +62,7 @@ pub(super) fn coverage(seen: &Observed) -> Outcome {
     let pods = read(&seen.pods)?.iter().filter(is_unbounded);
     let unbounded = Finding::warning(
         "a namespace has GPU pods that no enforcing quota with a total selects, so gpuquota lets them take every GPU",
-        "give it a GpuMemoryQuota with spec.total, or make a ClusterGpuMemoryQuota whose namespaceSelector is {}",
+        "give it a GpuMemoryQuota that has spec.total and is not in Audit mode, or make a ClusterGpuMemoryQuota whose namespaceSelector is {}",
     )
     .of(pods.map(|pod| pod.namespace.clone()).collect::<BTreeSet<_>>());
 
