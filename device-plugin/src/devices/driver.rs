@@ -151,8 +151,7 @@ impl Driver {
             self.inventory = Err(String::new());
             let mut not_found = None;
             if self.vendor.conventions().runtime.is_some() {
-                self.config.nvidia_driver_root = self.platform.driver_as_seen();
-                not_found = self.platform.searched_in_vain();
+                (self.config.nvidia_driver_root, not_found) = self.platform.driver_as_seen();
             }
             self.inventory = Inventory::open_vendor(self.vendor, &self.config)
                 .map(Arc::new)

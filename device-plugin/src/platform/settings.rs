@@ -72,23 +72,19 @@ impl Settings {
     }
 
     /// Where the agent is to load the driver from. It may arrive, or move, at any time.
-    pub(crate) fn driver_as_seen(&self) -> Option<PathBuf> {
-        self.nvidia_driver_root.clone().or_else(|| {
-            let node = self.node()?;
-            Some(node.resolve(&self.driver(&node).map_or("/".into(), |driver| driver.root)))
-        })
-    }
-
-    /// Where the search has looked, by the node's own paths, if it has found nothing.
-    pub(crate) fn searched_in_vain(&self) -> Option<String> {
-        let is_named = self.nvidia_driver_root.is_some() || self.nvidia_driver_dir.is_some();
-        let node = self.node().filter(|_| !is_named)?;
-        self.driver(&node).is_none().then(|| {
+    /// If a search of the usual places has found nothing, it also gives the message for that.
+    pub(crate) fn driver_as_seen(&self) -> (Option<PathBuf>, Option<String>) {
+        let Some(node) = self.node().filter(|_| self.nvidia_driver_root.is_none()) else {
+            return (self.nvidia_driver_root.clone(), None);
+        };
+        let root = self.driver(&node).map(|driver| driver.root);
+        let not_found = (root.is_none() && self.nvidia_driver_dir.is_none()).then(|| {
             format!(
                 "NVIDIA's driver is in none of {}; if the node has it elsewhere, set the chart's nvidia.driverRoot",
                 USUAL_ROOTS.join(", ")
             )
-        })
+        });
+        (Some(node.resolve(&root.unwrap_or_else(|| "/".into()))), not_found)
     }
 
     pub(super) fn driver(&self, node: &NodeRoot) -> Option<Driver> {
