@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::bail;
-use gpuquota_crds::{gpu_selector::short_id, pod_request::is_finished};
+use gpuquota_crds::{gpu_selector::short_id, pod_request::is_finished, workload};
 use gpuquota_daemon::api::Collection;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt};
@@ -75,7 +75,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn has_controller(pod: &Pod) -> bool {
-    pod.owner_references().iter().any(|owner| owner.controller == Some(true))
+    workload::controller(pod).is_some()
 }
 
 fn name(pod: &Pod) -> String {

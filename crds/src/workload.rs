@@ -1,15 +1,19 @@
 //! The object whose template a pod came from, worked out from the pod alone.
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use kube::ResourceExt;
 
 /// How long after its scheduled minute a CronJob's pod may be made, and still be known as one.
 const LATEST_START_MINUTES: i64 = 30 * 24 * 60;
 
+/// The owner that would replace the pod. It may itself be a pod.
+pub fn controller(pod: &Pod) -> Option<&OwnerReference> {
+    pod.owner_references().iter().find(|owner| owner.controller == Some(true))
+}
+
 /// Its kind and its name. A pod with no controller is its own workload.
 pub fn of(pod: &Pod) -> (String, String) {
-    let Some(owner) = pod.owner_references().iter().find(|owner| owner.controller == Some(true))
-    else {
+    let Some(owner) = controller(pod) else {
         return ("Pod".into(), pod.name_any());
     };
     let (kind, name) = match (owner.kind.as_str(), owner.name.rsplit_once('-')) {

@@ -5,6 +5,7 @@ use std::{fmt, time::Duration};
 use gpuquota_crds::{
     names::{QUOTA_GATE, SCHEDULER_NAME},
     pod_request::requests,
+    workload,
 };
 use k8s_openapi::{
     api::core::v1::{Event, EventSource, ObjectReference, Pod},
@@ -51,7 +52,7 @@ impl Waiting {
         } else {
             return None;
         };
-        let controller = pod.owner_references().iter().find(|one| one.controller == Some(true));
+        let controller = workload::controller(pod);
         Some(Self {
             namespace: pod.namespace()?,
             name: pod.name_any(),
