@@ -40,41 +40,49 @@ fn without_nulls(value: Value) -> Value {
     }
 }
 
-/// A release has no file for a kind that came after it.
-fn assert_written_back<T: Serialize + DeserializeOwned>(file: &str) {
-    let paths = releases().into_iter().map(|release| release.join(file));
-    let all: Vec<Value> = paths.filter(|path| path.exists()).flat_map(read).collect();
-    assert!(!all.is_empty(), "no release has {file}");
-    for mut stored in all {
+/// Those that have cluster quotas and usage totals.
+fn releases_after_0_2_0() -> Vec<PathBuf> {
+    releases().into_iter().filter(|release| !release.ends_with("0.2.0")).collect()
+}
+
+/// Every object must have `part`, since an empty one would prove nothing.
+fn assert_written_back<T: Serialize + DeserializeOwned>(
+    releases: &[PathBuf],
+    file: &str,
+    part: &str,
+) {
+    assert!(!releases.is_empty());
+    for mut stored in releases.iter().flat_map(|release| read::<Value>(release.join(file))) {
         let object: T = serde_json::from_value(stored.clone()).unwrap();
         // This default is not written, and the API server fills it in again.
         stored["spec"]
             .as_object_mut()
             .unwrap()
             .retain(|name, it| name != "preemption" || it != "Never");
-        let has_no_status = file.contains("usage") || file.contains("meters");
-        assert!(has_no_status || stored["status"].is_object());
+        assert!(stored[part].is_object());
         assert_eq!(without_nulls(serde_json::to_value(object).unwrap()), without_nulls(stored));
     }
 }
 
 #[test]
 fn quotas_are_written_back_the_same() {
-    assert_written_back::<GpuMemoryQuota>("gpumemoryquotas.json");
-    assert_written_back::<ClusterGpuMemoryQuota>("clustergpumemoryquotas.json");
+    assert_written_back::<GpuMemoryQuota>(&releases(), "gpumemoryquotas.json", "status");
+    let later = releases_after_0_2_0();
+    assert_written_back::<ClusterGpuMemoryQuota>(&later, "clustergpumemoryquotas.json", "status");
 }
 
 #[test]
 fn usage_totals_are_written_back_the_same() {
-    assert_written_back::<GpuMeter>("gpumeters.json");
-    assert_written_back::<GpuUsageJournal>("gpuusagejournals.json");
-    assert_written_back::<ClusterGpuUsageRecord>("clustergpuusagerecords.json");
-    assert_written_back::<GpuUsageRecord>("gpuusagerecords.json");
+    let later = releases_after_0_2_0();
+    assert_written_back::<GpuMeter>(&later, "gpumeters.json", "spec");
+    assert_written_back::<GpuUsageJournal>(&later, "gpuusagejournals.json", "spec");
+    assert_written_back::<ClusterGpuUsageRecord>(&later, "clustergpuusagerecords.json", "spec");
+    assert_written_back::<GpuUsageRecord>(&later, "gpuusagerecords.json", "spec");
 }
 
 #[test]
 fn gpu_nodes_are_written_back_the_same() {
-    assert_written_back::<GpuNode>("gpunodes.json");
+    assert_written_back::<GpuNode>(&releases(), "gpunodes.json", "status");
 }
 
 #[test]
